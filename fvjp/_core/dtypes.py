@@ -1,0 +1,121 @@
+"""PyTorch's type promotion, within JAX's widths."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+DType: TypeAlias = np.dtype[Any] | type[Any] | str
+
+DEFAULT_FLOAT = np.dtype(np.float32)
+"""As in PyTorch, also where `jax_enable_x64` is on."""
+
+
+def default_int() -> np.dtype[Any]:
+    """PyTorch's int64, or int32 where `jax_enable_x64` is off."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
+
+
+def as_dtype(dtype: DType) -> np.dtype[Any]:
+    """The dtype that a user's `dtype=` argument stands for."""
+    try:
+        found = DEFAULT_FLOAT if dtype is float else jnp.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"dtype must be one such as fvjp.float32, not {dtype!r}") from None
+    if jnp.issubdtype(found, jnp.complexfloating):
+        raise TypeError(f"{found} is not supported: fvjp has no complex numbers")
+    return np.dtype(jax.dtypes.canonicalize_dtype(found))
+
+
+def is_floating(dtype: DType) -> bool:
+    return jnp.issubdtype(dtype, jnp.floating)
+
+
+def is_integer(dtype: DType) -> bool:
+    return jnp.issubdtype(dtype, jnp.integer)
+
+
+def widened(dtype: DType) -> np.dtype[Any]:
+    """The dtype to compute in: float32 for float16 and bfloat16."""
+    found = np.dtype(dtype)
+    return DEFAULT_FLOAT if is_floating(found) and found.itemsize < 4 else found
+
+
+@contextmanager
+def free_promotion() -> Iterator[None]:
+    """Lift JAX's strict flags: they are for the user's code, and an op follows PyTorch."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def is_scalar(x: Array | float) -> bool:
+    """Whether `x` is a Python number, or was one before it was traced."""
+    return type(x) in (bool, int, float) or (np.ndim(x) == 0 and jax.typeof(x).weak_type)
+
+
+def result_type(*operands: Array | float, floating: bool = False) -> np.dtype[Any]:
+    """As `torch.result_type`. With `floating`, integers give the default float.
+
+    Tensors outrank 0-d tensors, which outrank Python scalars. A lower rank counts only where it
+    is of a higher kind (bool, integer, float).
+    """
+    dtypes = [np.dtype(jax.dtypes.result_type(x)) for x in operands]
+    kinds = [2 if is_floating(dtype) else 1 if is_integer(dtype) else 0 for dtype in dtypes]
+    ranks = [0 if is_scalar(x) else 1 if np.ndim(x) == 0 else 2 for x in operands]
+    kind, rank = max(zip(kinds, ranks))
+    if (floating and kind < 2) or (kind == 2 and rank == 0 and any(ranks)):
+        return DEFAULT_FLOAT
+    deciding = [d for d, place in zip(dtypes, zip(kinds, ranks)) if place == (kind, rank)]
+    with free_promotion():
+        return as_dtype(reduce(jnp.promote_types, deciding))
+
+
+def promote(*operands: Array | float, floating: bool = False) -> list[Array]:
+    """The operands in their `result_type`.
+
+    Beside half precision a Python scalar stays a weak float, so that a rule gets it unrounded.
+    """
+    dtype = result_type(*operands, floating=floating)
+    is_half = widened(dtype) != dtype
+
+    def convert(x: Array | float) -> Array:
+        if not isinstance(x, Array):
+            x = jnp.asarray(float(x) if is_floating(dtype) and is_scalar(x) else x)
+        if is_half and is_scalar(x):
+            return x if is_floating(x.dtype) else x * 1.0
+        return jax.lax.convert_element_type(x, dtype)
+
+    return [convert(x) for x in operands]
+
+
+def require_floating(**operands: Array | None) -> None:
+    """Refuse operands, given by their names, that are not floating point."""
+    for name, x in operands.items():
+        if x is not None and not is_floating(x.dtype):
+            raise TypeError(f"{name} must be floating point, not {x.dtype}")
+
+
+def require_same_dtype(**operands: Array | None) -> None:
+    """Refuse operands of different dtypes, as PyTorch's products and layers do."""
+    dtypes = {name: x.dtype for name, x in operands.items() if x is not None}
+    if len(set(dtypes.values())) > 1:
+        found = ", ".join(f"{name} is {dtype}" for name, dtype in dtypes.items())
+        raise TypeError(f"the operands must have one dtype, but {found}")
+
+
+def require_fit(values: np.ndarray[Any, Any] | np.generic, name: str) -> None:
+    """Refuse 64-bit integers that JAX would wrap around where `jax_enable_x64` is off."""
+    narrow = jax.dtypes.canonicalize_dtype(values.dtype)
+    if narrow != values.dtype and is_integer(narrow) and values.size:
+        limits = np.iinfo(narrow)
+        for value in (int(values.min()), int(values.max())):
+            if not limits.min <= value <= limits.max:
+                raise ValueError(
+                    f"{name} holds {value}, which does not fit {narrow}; "
+                    "turn on jax_enable_x64 for 64-bit integers"
+                )

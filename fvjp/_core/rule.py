@@ -1,0 +1,243 @@
+"""The decorator that pairs a forward with its hand-written backward."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fvjp._core.application import Application, Pair
+from fvjp._core.dims import broadcasts_to, sum_to
+from fvjp._core.dtypes import free_promotion, result_type, widened
+from fvjp._core.opaque import Dims, Sparse, fill, is_float, pick, vary_together
+from fvjp._core.parameters import Parameter
+from fvjp._core.staging import Staged, compiled
+from fvjp._core.watching import watcher
+
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Rule(Generic[P]):
+    """A function with a hand-written backward. `rule` makes one."""
+
+    def __init__(
+        self, forward: Callable[P, Any], has_aux: bool, widen: bool, batch: Sequence[int]
+    ) -> None:
+        update_wrapper(self, forward)
+        self.forward, self.has_aux, self.widen = forward, has_aux, widen
+        self.name = forward.__name__.lstrip("_") or "rule"
+        self._backward: Callable[..., Any] | None = None
+        self._vmap = partial(_fold_into_batch, self, tuple(batch)) if batch else None
+        signature = inspect.signature(forward)
+
+        def apply(*args: Any, **kwargs: Any) -> Any:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            return _Site(self, bound.args, bound.kwargs).apply()
+
+        apply.__name__ = self.name
+        self._staged = Staged(apply, signature, _parameter_of, partial(compiled, inline=True))
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
+        if self._backward is None:
+            raise TypeError(f"{self.name} has no backward: add one with @{self.name}.backward")
+        return watcher.call(self.name, self._staged.run, args, kwargs)
+
+    def backward(self, function: F) -> F:
+        """Register `function(g, y, *args, **static)`, which returns a gradient for each of `args`.
+
+        `y` is what the forward returned and `g` the cotangent of its result (`None` for the
+        integer parts of it). `None` stands for a zero gradient, and a lone argument's gradient
+        needs no tuple around it.
+        """
+        self._backward = function
+        return function
+
+    def vmap(self, function: F) -> F:
+        """Register `function(mapped, *args, **static)`, which handles a whole `vmap` at once.
+
+        `mapped` says which arguments have the new dim, in front. The function returns the result
+        with that dim in front, or `None` to have the forward and backward mapped as usual.
+        """
+        self._vmap = function  # type: ignore[assignment]
+        return function
+
+
+@overload
+def rule(forward: Callable[P, Any], /) -> Rule[P]: ...
+@overload
+def rule(
+    *, has_aux: bool = False, widen: bool = True, batch: Sequence[int] = ()
+) -> Callable[[Callable[P, Any]], Rule[P]]: ...
+def rule(
+    forward: Callable[..., Any] | None = None,
+    /,
+    *,
+    has_aux: bool = False,
+    widen: bool = True,
+    batch: Sequence[int] = (),
+) -> Any:
+    """Pair a pure forward with a hand-written backward, as a `jax.custom_vjp` that composes.
+
+        @fvjp.rule
+        def scale(x, w, *, power=1):
+            return x * w**power
+
+        @scale.backward
+        def _(g, y, x, w, *, power):
+            return g * w**power, g * x * power * w ** (power - 1)
+
+    Positional arguments are arrays, Tensors or pytrees of them; keyword-only ones are static.
+    Float arguments are promoted to one dtype, and each gradient is summed and cast back to its
+    argument. Only the gradients that are asked for are computed, and only what they read is
+    saved. The result has forward mode and keeps the backward's conventions at every order.
+
+    Args:
+        has_aux: the forward returns `(result, by_products)`. The backward's `y` is that pair, and
+            callers get the result alone.
+        widen: compute float16 and bfloat16 in float32, and round the results back.
+        batch: the positions of the arguments whose leading dim, like the results', counts
+            independent examples. `vmap` over those alone joins that dim, so that a shared
+            weight gets one gradient and not one for each example.
+    """
+    decorate = partial(Rule, has_aux=has_aux, widen=widen, batch=batch)
+    return decorate if forward is None else decorate(forward)
+
+
+def _parameter_of(declared: inspect.Parameter) -> Parameter:
+    static = declared.kind in (declared.KEYWORD_ONLY, declared.VAR_KEYWORD)
+    return Parameter(declared.name, Any, not static, frozenset(() if static else {float}))
+
+
+def _fold_into_batch(
+    rule: Rule[Any], positions: tuple[int, ...], mapped: Sequence[bool], *args: Any, **static: Any
+) -> Any:
+    if any(is_mapped and i not in positions for i, is_mapped in enumerate(mapped)):
+        return None
+    lead = args[mapped.index(True)].shape[:2]
+
+    def fold(x: Array, is_mapped: bool) -> Array:
+        rest = x.shape[1 + is_mapped :]
+        return jnp.broadcast_to(x, lead + rest).reshape(lead[0] * lead[1], *rest)
+
+    folded = [
+        fold(x, mapped[i]) if i in positions and x is not None else x for i, x in enumerate(args)
+    ]
+    return jax.tree.map(lambda y: y.reshape(lead + y.shape[1:]), rule(*folded, **static))
+
+
+class _Site:
+    """One call of a rule: translates between its author's pytrees and flat lists of arrays."""
+
+    def __init__(self, rule: Rule[Any], args: tuple[Any, ...], static: dict[str, Any]) -> None:
+        self.rule, self.static = rule, static
+        leaves, self.arg_tree = jax.tree.flatten(args)
+        self.traced = [isinstance(leaf, Array) for leaf in leaves]
+        self.constants = fill(leaves, self.traced, [None] * sum(self.traced))
+        self.operands = pick(leaves, self.traced)
+        floats = [x for x in self.operands if is_float(x)]
+        self.dtype = result_type(*floats) if floats else None
+        # JAX's own default on a GPU is TF32, where PyTorch's is full float32.
+        self.precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
+
+    def apply(self) -> Any:
+        # The site outlives this trace, so it must not keep the tracers.
+        operands, self.operands = vary_together(self.operands), []
+        forward, shapes = jax.make_jaxpr(self._forward, return_shape=True)(*operands)
+        self.result_tree, self.aux_tree = map(jax.tree.structure, shapes)
+        code = inspect.unwrap(self.rule._backward).__code__  # type: ignore[arg-type]
+        source = f"{code.co_filename}:{code.co_firstlineno}"
+        count = self.result_tree.num_leaves
+        pair = Pair(self.rule.name, source, forward, self._backward, count, self._fold)
+        return jax.tree.unflatten(self.result_tree, Application(pair)(*operands))
+
+    @contextmanager
+    def _authors_code(self) -> Iterator[None]:
+        with jax.default_matmul_precision(self.precision), free_promotion(), watcher.paused():
+            yield
+
+    def _args(self, operands: Sequence[Any]) -> Any:
+        return jax.tree.unflatten(self.arg_tree, fill(self.constants, self.traced, operands))
+
+    def _widen(self, x: Array) -> Array:
+        if self.dtype is None or not is_float(x):
+            return x
+        return x.astype(widened(self.dtype) if self.rule.widen else self.dtype)
+
+    def _narrow(self, y: Array) -> Array:
+        y = jnp.asarray(y)
+        was_widened = self.rule.widen and self.dtype is not None and y.dtype == widened(self.dtype)
+        return jax.lax.convert_element_type(y, self.dtype if was_widened else y.dtype)
+
+    def _forward(self, *operands: Array) -> tuple[Any, Any]:
+        with self._authors_code():
+            output = self.rule.forward(*self._args([*map(self._widen, operands)]), **self.static)
+        result, aux = output if self.rule.has_aux else (output, None)
+        leaves, tree = jax.tree.flatten((jax.tree.map(self._narrow, result), aux))
+        return jax.tree.unflatten(tree, vary_together([*leaves, *operands])[: len(leaves)])
+
+    def _backward(
+        self, cotangents: Sequence[Array], outputs: Sequence[Array], operands: Sequence[Array]
+    ) -> Sparse:
+        def restore(y: Array) -> Array:
+            return self._widen(y) if y.dtype == self.dtype else y
+
+        count = self.result_tree.num_leaves
+        results = [*map(restore, outputs[:count])]
+        g = fill([None] * count, map(is_float, results), map(restore, cotangents))
+        y = jax.tree.unflatten(self.result_tree, results)
+        if self.rule.has_aux:
+            y = y, jax.tree.unflatten(self.aux_tree, outputs[count:])
+        args = self._args([*map(self._widen, operands)])
+        assert self.rule._backward is not None
+        with self._authors_code():
+            grads = self.rule._backward(
+                jax.tree.unflatten(self.result_tree, g), y, *args, **self.static
+            )
+        leaves = pick(self._align(grads, args), self.traced)
+        return [self._project(grad, x) for grad, x in zip(leaves, operands)]
+
+    def _align(self, grads: Any, args: tuple[Any, ...]) -> list[Any]:
+        """One gradient or `None` for each leaf of the arguments."""
+        if len(args) == 1 and (isinstance(args[0], tuple) or not isinstance(grads, tuple)):
+            grads = (grads,)
+        if not isinstance(grads, tuple | list) or len(grads) != len(args):
+            raise TypeError(
+                f"the backward of {self.rule.name} must return one gradient for each of its "
+                f"{len(args)} positional arguments"
+            )
+        aligned: list[Any] = []
+        for grad, arg in zip(grads, args):
+            tree = jax.tree.structure(arg)
+            if grad is None or arg is None:
+                aligned += [None] * tree.num_leaves
+            else:
+                aligned += tree.flatten_up_to(tuple(grad) if isinstance(grad, list) else grad)
+        return aligned
+
+    def _project(self, grad: Array | None, x: Array) -> Array | None:
+        """The gradient in its argument's shape and dtype."""
+        if grad is None or not is_float(x):
+            return None
+        grad = jnp.asarray(grad)
+        if not broadcasts_to(x.shape, grad.shape):
+            raise ValueError(
+                f"the backward of {self.rule.name} returned a gradient of shape {grad.shape} for "
+                f"an argument of shape {x.shape}"
+            )
+        return vary_together([sum_to(grad, x.shape).astype(x.dtype), x])[0]
+
+    def _fold(self, operands: Sequence[Array], dims: Dims) -> Sequence[Array] | None:
+        if self.rule._vmap is None:
+            return None
+        moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(operands, dims)]
+        flags = fill([False] * len(self.traced), self.traced, [dim is not None for dim in dims])
+        mapped = [any(jax.tree.leaves(arg)) for arg in jax.tree.unflatten(self.arg_tree, flags)]
+        with self._authors_code():
+            result = self.rule._vmap(mapped, *self._args(moved), **self.static)
+        return None if result is None else jax.tree.leaves(result)

@@ -1,0 +1,35 @@
+"""The one gate that every op's call passes, where `fvjp.checked` can watch it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+
+from fvjp._core.errors import BAD_INPUT, blame
+
+Run = Callable[[Sequence[Any], dict[str, Any]], Any]
+Hook = Callable[[str, Run, Sequence[Any], dict[str, Any]], Any]
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        # User contexts are part of `jit`'s cache key, so no unwatched trace is reused.
+        self.hook = jax.make_user_context(None)
+        """Makes each call in place of `call`, if set."""
+        self.place = jax.make_user_context("")
+        """The watched op and the user's line, to start a check's message with."""
+
+    def call(self, name: str, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        hook: Hook | None = self.hook.value
+        try:
+            return run(args, kwargs) if hook is None else hook(name, run, args, kwargs)
+        except BAD_INPUT as error:
+            blame(error, name)
+            raise
+
+    def paused(self) -> AbstractContextManager[None]:
+        return self.hook(None)
+
+
+watcher = _Watcher()

@@ -1,0 +1,35 @@
+"""Every sample of every op, against PyTorch."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from fvjp._core import OPS
+from fvjp._samples import SAMPLES
+from tests.oracles import assert_same, jax_results, torch_function, torch_results
+
+EVERY = [sample for samples in SAMPLES.values() for sample in samples]
+
+
+def test_every_op_has_samples():
+    assert SAMPLES.keys() == OPS.keys()
+
+
+@pytest.mark.parametrize("sample", EVERY, ids=repr)
+def test_values_and_gradients_are_pytorchs(sample, x64):
+    ours, theirs = jax_results(sample.function(np.float64)), torch_function(sample)
+    for ties in (False, True):
+        arrays = sample.arrays(np.float64, ties=ties)
+        assert_same(ours(arrays), torch_results(theirs, arrays))
+
+
+@pytest.mark.parametrize(
+    "dtype", [jnp.float16, jnp.bfloat16, jnp.float32], ids=lambda d: d.__name__
+)
+@pytest.mark.parametrize("name", [name for name in SAMPLES if SAMPLES[name][0].arrays()])
+def test_results_and_gradients_keep_the_float_dtype(name, dtype):
+    function, arrays = SAMPLES[name][0].build(dtype)
+    results, grads = jax.eval_shape(jax_results(function), arrays)
+    floats = [y.dtype for y in [*results, *grads] if jnp.issubdtype(y.dtype, jnp.floating)]
+    assert set(floats) == {jnp.dtype(dtype)}
