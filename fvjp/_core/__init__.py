@@ -26,6 +26,7 @@ from fvjp._core.dtypes import (
     result_type,
     widened,
 )
+from fvjp._core.fusion import private
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.registry import OPS, op
 from fvjp._core.rule import Rule, rule
@@ -53,6 +54,7 @@ __all__ = [
     "op",
     "per_dim",
     "poison",
+    "private",
     "promote",
     "reduced_dims",
     "require_fit",
