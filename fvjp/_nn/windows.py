@@ -1,0 +1,193 @@
+"""The geometry of a sliding window, shared by convolutions, pools, `unfold` and `fold`."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fvjp._core import Shape, per_dim
+
+Sizes: TypeAlias = int | Sequence[int]
+Table: TypeAlias = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True)
+class Slide:
+    """`count` windows along one dim of length `size`.
+
+    Tap `t` of window `i` reads entry `i·stride + t·dilation − before`, or padding.
+    """
+
+    size: int
+    count: int
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def after(self) -> int:
+        """The padding that the last window reads. Negative where entries are left over."""
+        return (self.count - 1) * self.stride + self.span - self.before - self.size
+
+    def entries(self) -> Table:
+        """What each tap reads, as `[window, tap]`. Padding lies outside `[0, size)`."""
+        starts = np.arange(self.count) * self.stride - self.before
+        return starts[:, None] + np.arange(self.kernel) * self.dilation
+
+    def readers(self, phase: int) -> list[tuple[int, int]]:
+        """Each `(tap, shift)` by which window `i + shift` reads entry `i·stride + phase`."""
+        offsets = [phase + self.before - tap * self.dilation for tap in range(self.kernel)]
+        return [(tap, d // self.stride) for tap, d in enumerate(offsets) if d % self.stride == 0]
+
+
+Window: TypeAlias = tuple[Slide, ...]
+
+
+def at_least(least: int, value: Sizes, rank: int, name: str) -> Shape:
+    """An option for each of `rank` dims."""
+    values = per_dim(value, rank, name)
+    if min(values) < least:
+        raise ValueError(f"{name} must be {'positive' if least else 'zero or more'}, not {value}")
+    return values
+
+
+def as_batch(x: Array, rank: int, name: str = "input") -> Array:
+    """`x` as `[batch, channels, *sizes]`, where the batch may have been left out."""
+    if x.ndim not in (rank + 1, rank + 2):
+        raise ValueError(
+            f"{name} must have {rank + 2} dims, or {rank + 1} without a batch, "
+            f"but has shape {x.shape}"
+        )
+    return x if x.ndim == rank + 2 else x[None]
+
+
+def batched_like(y: Array, x: Array, rank: int) -> Array:
+    """Undo `as_batch(x, rank)` on a result."""
+    return y if x.ndim == rank + 2 else y[0]
+
+
+def fit_window(
+    sizes: Shape,
+    kernel_size: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool = False,
+) -> Window:
+    """As many windows as fit. With `ceil_mode`, also a partial one that starts in the input."""
+    rank = len(sizes)
+    kernels = at_least(1, kernel_size, rank, "kernel_size")
+    strides = at_least(1, stride, rank, "stride")
+    paddings = at_least(0, padding, rank, "padding")
+    dilations = at_least(1, dilation, rank, "dilation")
+    window = []
+    for size, kernel, step, pad, gap in zip(sizes, kernels, strides, paddings, dilations):
+        room = size + 2 * pad - gap * (kernel - 1) - 1
+        count = (room + (step - 1 if ceil_mode else 0)) // step + 1
+        if ceil_mode and (count - 1) * step >= size + pad:
+            count -= 1
+        if count < 1:
+            raise ValueError(
+                f"a kernel of size {kernels} with dilation {dilations} does not fit in an input "
+                f"of size {sizes} with padding {paddings}"
+            )
+        window.append(Slide(size, count, kernel, step, gap, pad))
+    return tuple(window)
+
+
+def pool_window(
+    x: Array, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil: bool
+) -> Window:
+    """The window of a pool over the batch `x`."""
+    require_entries(x.shape[1:])
+    stride = kernel_size if stride is None or stride == () else stride
+    window = fit_window(x.shape[2:], kernel_size, stride, padding, dilation, ceil)
+    if any(slide.before > slide.kernel // 2 for slide in window):
+        raise ValueError(f"padding {padding} must be at most half of kernel_size {kernel_size}")
+    return window
+
+
+def require_entries(sizes: Shape) -> None:
+    if 0 in sizes:
+        raise ValueError(f"only the batch may be empty, but input ends in the sizes {sizes}")
+
+
+def adaptive_bounds(size: int, count: int) -> tuple[Table, Table]:
+    """Where the windows of an adaptive pool start (at a floor) and end (at a ceiling)."""
+    places = np.arange(count)
+    return places * size // max(count, 1), -(-(places + 1) * size // max(count, 1))
+
+
+def adaptive_counts(x: Array, output_size: int | Sequence[int | None]) -> Shape:
+    """The output size of an adaptive pool over the batch `x`. `None` keeps the input's."""
+    sizes = x.shape[2:]
+    require_entries(sizes)
+    given = (output_size,) * len(sizes) if isinstance(output_size, int) else output_size
+    if len(given) != len(sizes):
+        raise ValueError(f"output_size must be one int or {len(sizes)} of them, not {given}")
+    counts = [size if count is None else count for size, count in zip(sizes, given)]
+    return at_least(0, counts, len(sizes), "output_size")
+
+
+def taps(window: Window) -> Iterator[Shape]:
+    """The places in a window, in row-major order."""
+    return itertools.product(*(range(slide.kernel) for slide in window))
+
+
+def pad_spatial(x: Array, widths: Sequence[tuple[int, int]], fill: Any = 0) -> Array:
+    """Pad the last dims of `x`. A negative width crops."""
+    config = [(0, 0, 0)] * (x.ndim - len(widths)) + [(low, high, 0) for low, high in widths]
+    return lax.pad(x, np.array(fill, x.dtype), config)
+
+
+def read_taps(x: Array, window: Window, fill: Any = 0) -> Iterator[Array]:
+    """For each tap, what it reads from the last dims of `x` in every window."""
+    padded = pad_spatial(x, [(slide.before, slide.after) for slide in window], fill)
+    lead = x.shape[: -len(window)]
+    for tap in taps(window):
+        starts = [place * slide.dilation for place, slide in zip(tap, window)]
+        limits = [start + (s.count - 1) * s.stride + 1 for start, s in zip(starts, window)]
+        strides = [1] * len(lead) + [slide.stride for slide in window]
+        yield lax.slice(padded, [0] * len(lead) + starts, [*lead, *limits], strides)
+
+
+def add_taps(written: Callable[[Shape], Array], window: Window) -> Array:
+    """The transpose of `read_taps`: add up what each tap has `written` in every window.
+
+    Entries a stride apart are reached by the same taps, so each such plane is a sum of shifted
+    arrays, and no scatter is needed.
+    """
+    lengths = [-(-slide.size // slide.stride) for slide in window]
+    like = written((0,) * len(window))
+    lead = like.shape[: -len(window)]
+    planes = []
+    for phases in itertools.product(*(range(slide.stride) for slide in window)):
+        terms = []
+        for readers in itertools.product(*map(Slide.readers, window, phases)):
+            tap, shifts = zip(*readers)
+            widths = [(-d, n + d - s.count) for d, n, s in zip(shifts, lengths, window)]
+            terms.append(pad_spatial(written(tap), widths))
+        planes.append(
+            reduce(jnp.add, terms) if terms else jnp.zeros_like(like, shape=(*lead, *lengths))
+        )
+    return interleave(planes, window)
+
+
+def interleave(planes: Sequence[Array], window: Window) -> Array:
+    """Weave together one plane for each phase of the strides, given in row-major order."""
+    for dim, slide in zip(range(-1, -len(window) - 1, -1), reversed(window)):
+        groups = [planes[i : i + slide.stride] for i in range(0, len(planes), slide.stride)]
+        shape = list(planes[0].shape)
+        shape[dim] *= slide.stride
+        planes = [jnp.stack(group, dim).reshape(shape) for group in groups]
+    return planes[0][(..., *(slice(slide.size) for slide in window))]
