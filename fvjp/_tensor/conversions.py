@@ -1,0 +1,161 @@
+"""From a tensor to another dtype, another device, NumPy and Python."""
+
+import builtins
+from typing import Any, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Sharding
+
+from fvjp._core import Box, DType, as_dtype, is_floating, is_integer
+from fvjp._tensor import dtypes
+
+Device: TypeAlias = jax.Device | Sharding | str  # type: ignore[name-defined]
+
+_PLATFORMS = ("cpu", "cuda", "gpu", "tpu")
+
+
+def placed(x: Array, device: Device | None) -> Array:
+    """`x` on a device, given as JAX's or by PyTorch's name for it, or with a sharding."""
+    if isinstance(device, str):
+        platform, _, index = device.partition(":")
+        devices = jax.local_devices(backend=platform)
+        if index and not (index.isdigit() and int(index) < len(devices)):
+            raise ValueError(f"there is no device {device!r}: {platform} has {len(devices)}")
+        device = devices[int(index or 0)]
+    return x if device is None else jax.device_put(x, device)
+
+
+def _is_device(target: Any) -> bool:
+    if isinstance(target, str):
+        return target.partition(":")[0] in _PLATFORMS
+    return isinstance(target, jax.Device | Sharding)
+
+
+def require_in_range(values: Any, dtype: np.dtype[Any], name: str) -> None:
+    """Refuse known values that the integer `dtype` would wrap around or clip."""
+    if not is_integer(dtype) or np.can_cast(values.dtype, dtype) or not values.size:
+        return
+    limits = np.iinfo(dtype)
+    for value in (values.min().item(), values.max().item()):
+        if not limits.min - 1 < value < limits.max + 1:
+            hint = "; 64-bit integers need jax_enable_x64" if dtype.itemsize == 4 else ""
+            raise ValueError(f"{name} holds {value}, which does not fit {dtype}{hint}")
+
+
+def _cast(x: Array, dtype: DType) -> Array:
+    target = as_dtype(dtype)
+    if target != jnp.dtype(dtype) and is_integer(target) and not isinstance(x, jax.core.Tracer):
+        require_in_range(np.asarray(x), target, "to: the tensor")  # PyTorch's int64 would hold it.
+    return jax.lax.convert_element_type(x, target)
+
+
+class Conversions(Box):
+    __slots__ = ()
+
+    def to(
+        self,
+        *targets: DType | Device | Box | Array,
+        device: Device | None = None,
+        dtype: DType | None = None,
+        non_blocking: builtins.bool = False,
+        copy: builtins.bool = False,
+    ) -> Self:
+        """The tensor in a dtype, on a device or with a sharding, or as another tensor is.
+
+        JAX never blocks on a transfer, so `non_blocking` has no effect.
+        """
+        for target in targets:
+            other = target.data if isinstance(target, Box) else target
+            if isinstance(other, Array):
+                dtype = other.dtype
+                is_placed = not isinstance(other, jax.core.Tracer) and other.committed
+                if is_placed and len(other.devices()) == 1:
+                    device = other.device
+            elif _is_device(other):
+                device = other
+            else:
+                dtype = other
+        data = self.data if dtype is None else _cast(self.data, dtype)
+        return type(self)(placed(jnp.copy(data) if copy else data, device))
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: builtins.int = 0) -> Self:
+        return self.to(f"cuda:{device}")
+
+    def half(self) -> Self:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(dtypes.bfloat16)
+
+    def float(self) -> Self:
+        return self.to(dtypes.float32)
+
+    def double(self) -> Self:
+        """The tensor in float64, or in float32 where `jax_enable_x64` is off."""
+        return self.to(dtypes.float64)
+
+    def byte(self) -> Self:
+        return self.to(dtypes.uint8)
+
+    def short(self) -> Self:
+        return self.to(dtypes.int16)
+
+    def int(self) -> Self:
+        return self.to(dtypes.int32)
+
+    def long(self) -> Self:
+        """The tensor in int64, or in int32 where `jax_enable_x64` is off."""
+        return self.to(dtypes.int64)
+
+    def bool(self) -> Self:
+        return self.to(dtypes.bool)
+
+    def is_floating_point(self) -> builtins.bool:
+        return is_floating(self.data.dtype)
+
+    def numpy(self, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:
+        """A NumPy copy, from any device, so `force` has no effect."""
+        return np.array(self.data)
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+        return self.data.tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.data.size != 1:
+            raise ValueError(
+                f"a tensor of shape {self.data.shape} is not one number: "
+                "reduce it first, as with any(), all() or sum()"
+            )
+        return self.data.item()
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
+        return np.array(self.data, dtype, copy=copy)
+
+    def __bool__(self) -> builtins.bool:
+        return builtins.bool(self.item())
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(self.item())
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(self.item())
+
+    def __index__(self) -> builtins.int:
+        # Not for shape (1,): NumPy tries this first, and `array[tensor]` would lose a dim.
+        if self.data.shape or not is_integer(self.data.dtype):
+            raise TypeError("only a 0-d integer tensor can stand for an int")
+        return self.item()
+
+    def __format__(self, spec: str) -> str:
+        is_number = isinstance(self.data, Array) and not isinstance(self.data, jax.core.Tracer)
+        if spec or (is_number and not self.data.shape):
+            return format(self.item(), spec)
+        return repr(self)

@@ -1,0 +1,15 @@
+"""PyTorch's names for dtypes. They are NumPy's dtypes, so they compare equal to JAX's."""
+
+import jax.numpy as jnp
+import numpy as np
+
+float16 = half = np.dtype(np.float16)
+bfloat16 = np.dtype(jnp.bfloat16)
+float32 = float = np.dtype(np.float32)
+float64 = double = np.dtype(np.float64)
+uint8 = np.dtype(np.uint8)
+int8 = np.dtype(np.int8)
+int16 = short = np.dtype(np.int16)
+int32 = int = np.dtype(np.int32)
+int64 = long = np.dtype(np.int64)
+bool = np.dtype(np.bool_)

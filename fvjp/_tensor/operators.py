@@ -1,0 +1,106 @@
+"""Python's operators. There are no in-place forms, so `x += y` binds `x` to a new tensor."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NoReturn, Self, TypeVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from fvjp._core import Box, broadcast_shapes, is_floating, promote, staged
+from fvjp._tensor import _late as ops
+from fvjp._tensor.operand import Operand, call
+
+T = TypeVar("T", bound=Box)
+
+
+def _binary(op: Callable[..., Any]) -> Callable[[T, Operand], T]:
+    return lambda self, other: op(self, other) if isinstance(other, Operand) else NotImplemented
+
+
+def _reflected(op: Callable[..., Any]) -> Callable[[T, Operand], T]:
+    return lambda self, other: op(other, self) if isinstance(other, Operand) else NotImplemented
+
+
+_BITWISE: dict[str, Callable[..., Array]] = {
+    "&": jnp.bitwise_and,
+    "|": jnp.bitwise_or,
+    "^": jnp.bitwise_xor,
+    "~": jnp.invert,
+    "<<": jnp.left_shift,
+    ">>": jnp.right_shift,
+}
+
+
+@staged
+def _bitwise(symbol: str, *operands: Array) -> Array:
+    promoted = promote(*operands)
+    if is_floating(promoted[0].dtype):
+        raise TypeError(f"{symbol} takes integers and booleans, not {promoted[0].dtype}")
+    broadcast_shapes(**dict(zip(("left", "right"), promoted)))
+    return _BITWISE[symbol](*promoted)
+
+
+_floor_divide = partial(ops.div, rounding_mode="floor")
+
+
+class Operators(Box):
+    __slots__ = ()
+    __array_priority__ = 1000
+    """Makes NumPy leave `array + tensor` to the tensor."""
+
+    __add__, __radd__ = _binary(ops.add), _reflected(ops.add)
+    __sub__, __rsub__ = _binary(ops.sub), _reflected(ops.sub)
+    __mul__, __rmul__ = _binary(ops.mul), _reflected(ops.mul)
+    __truediv__, __rtruediv__ = _binary(ops.div), _reflected(ops.div)
+    __floordiv__, __rfloordiv__ = _binary(_floor_divide), _reflected(_floor_divide)
+    __mod__, __rmod__ = _binary(ops.remainder), _reflected(ops.remainder)
+    __pow__, __rpow__ = _binary(ops.pow), _reflected(ops.pow)
+    __matmul__, __rmatmul__ = _binary(ops.matmul), _reflected(ops.matmul)
+
+    __and__ = __rand__ = _binary(partial(_bitwise, "&"))
+    __or__ = __ror__ = _binary(partial(_bitwise, "|"))
+    __xor__ = __rxor__ = _binary(partial(_bitwise, "^"))
+    __lshift__, __rlshift__ = _binary(partial(_bitwise, "<<")), _reflected(partial(_bitwise, "<<"))
+    __rshift__, __rrshift__ = _binary(partial(_bitwise, ">>")), _reflected(partial(_bitwise, ">>"))
+
+    __lt__, __le__ = _binary(ops.lt), _binary(ops.le)
+    __gt__, __ge__ = _binary(ops.gt), _binary(ops.ge)
+    __eq__, __ne__ = _binary(ops.eq), _binary(ops.ne)  # type: ignore[assignment]
+    __hash__ = None  # type: ignore[assignment]
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __neg__(self) -> Self:
+        return call(ops.neg, self)
+
+    def __abs__(self) -> Self:
+        return call(ops.abs, self)
+
+    def __invert__(self) -> Self:
+        return call(_bitwise, "~", self)
+
+    def __getitem__(self, index: Any) -> Self:
+        return call(ops.getitem, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "a Tensor never changes, so `x[i] = v` is not supported: write "
+            "`x = x.index_put((i,), v)`, `x = x.masked_fill(mask, v)` or, for slices, "
+            "`x = fvjp.Tensor(x.data.at[i].set(v))`"
+        )
+
+    def __len__(self) -> int:
+        if not self.data.shape:
+            raise TypeError("a 0-d tensor has no length")
+        return self.data.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        if not self.data.shape:
+            raise TypeError("a 0-d tensor cannot be iterated over")
+        # Slicing lazily: `unbind` would compile a program with an output for every row.
+        return map(type(self), self.data)
+
+    def __contains__(self, value: Operand) -> bool:
+        return bool(call(ops.eq, self, value).data.any())

@@ -1,0 +1,93 @@
+"""JAX's derivatives, for functions that may return a Tensor where JAX wants an array."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import jax
+
+from fvjp._core import Box
+
+
+def _is_box(node: Any) -> bool:
+    return isinstance(node, Box)
+
+
+def unboxed(tree: Any) -> Any:
+    """`tree`, with each Tensor's array in its place."""
+    return jax.tree.map(lambda x: x.data if _is_box(x) else x, tree, is_leaf=_is_box)
+
+
+def boxed_as(structure: Any, tree: Any, name: str) -> Any:
+    """`tree`, with Tensors just where `structure` has them."""
+    given = unboxed(tree)
+    expected = jax.tree.structure(unboxed(structure.unflatten([0] * structure.num_leaves)))
+    if jax.tree.structure(given) != expected:
+        raise TypeError(f"{name} must be shaped as {expected}, not {jax.tree.structure(given)}")
+    return structure.unflatten(jax.tree.leaves(given))
+
+
+def value_and_grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    *,
+    allow_int: bool = False,
+) -> Callable[..., tuple[Any, Any]]:
+    """`jax.value_and_grad`. `fun` may return a Tensor, and the value is then one too."""
+
+    @wraps(fun)
+    def scalar(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        output = fun(*args, **kwargs)
+        if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
+            raise TypeError("with has_aux=True, the function must return a pair (value, aux)")
+        return unboxed(output[0] if has_aux else output), output
+
+    differentiated = jax.value_and_grad(scalar, argnums, has_aux=True, allow_int=allow_int)
+
+    @wraps(fun)
+    def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        (_, output), grads = differentiated(*args, **kwargs)
+        return output, grads
+
+    return both
+
+
+def grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    *,
+    allow_int: bool = False,
+) -> Callable[..., Any]:
+    """`jax.grad`. `fun` may return a Tensor, and a Tensor's gradient is a Tensor."""
+    both = value_and_grad(fun, argnums, has_aux, allow_int=allow_int)
+
+    @wraps(fun)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        output, grads = both(*args, **kwargs)
+        return (grads, output[1]) if has_aux else grads
+
+    return gradient
+
+
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`jax.vjp`. The pullback takes a Tensor or an array for each result, whichever that is."""
+    output, pullback, *aux = jax.vjp(fun, *primals, has_aux=has_aux)  # type: ignore[call-overload]
+    structure = jax.tree.structure(output)
+
+    def pull(pullback: Callable[[Any], Any], cotangent: Any) -> Any:
+        return pullback(boxed_as(structure, cotangent, "the cotangent"))
+
+    # Like JAX's own, this pullback is a pytree, so it can be returned from `jit`.
+    return output, jax.tree_util.Partial(pull, pullback), *aux
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`jax.jvp`. A tangent may be a Tensor or an array, whichever its primal is."""
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("jvp: primals and tangents must be tuples, with an item for each argument")
+    tangents = boxed_as(jax.tree.structure(tuple(primals)), tuple(tangents), "the tangents")
+    return jax.jvp(fun, tuple(primals), tangents, has_aux=has_aux)
