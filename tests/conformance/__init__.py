@@ -1,0 +1,5 @@
+"""fvjp on PyTorch's own samples. docs/conformance.md gives the method."""
+
+import pytest
+
+pytest.importorskip("torch")

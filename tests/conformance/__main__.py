@@ -1,0 +1,77 @@
+"""Runs PyTorch's samples and error inputs on fvjp's ops, and exits with 1 if any fails."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import jax
+
+from fvjp._core import OPS
+from tests.conformance.calls import namesakes, variants
+from tests.conformance.judge import judge_op
+
+CHEAP_COMPILATION = "--xla_backend_optimization_level=0"
+"""XLA's own rewrites, which can change the numbers, stay on; LLVM is told not to try hard."""
+if jax.__version_info__ < (0, 11):
+    # This code generator, which later releases lack, takes a third of the time.
+    CHEAP_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
+
+
+def parse():
+    parser = argparse.ArgumentParser("python -m tests.conformance", description=__doc__)
+    parser.add_argument("ops", nargs="*", metavar="OP", help="default: all")
+    parser.add_argument("--at-most", type=int, metavar="N", help="a seeded N samples of each op")
+    parser.add_argument("--jobs", type=int, default=1, help="processes (default: 1)")
+    parser.add_argument("--show", type=int, default=5, metavar="N", help="failures shown per op")
+    options = parser.parse_args()
+    if unknown := [name for name in options.ops if name not in OPS]:
+        parser.error(f"fvjp has no op called {', '.join(unknown)}")
+    return options
+
+
+def verdicts_by_op(names, at_most, jobs):
+    run = partial(judge_op, at_most=at_most)
+    if jobs == 1:
+        yield from map(run, names)
+        return
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        yield from pool.map(run, names)
+
+
+def summarize(verdicts, names):
+    for kind, is_error_input in (("samples", False), ("error inputs", True)):
+        these = [v for v in verdicts if v.is_error_input == is_error_input]
+        failed = sum(v.failure is not None for v in these)
+        differ = Counter(v.difference for v in these if v.difference and not v.failure)
+        same = len(these) - failed - differ.total()
+        print(f"{len(these)} {kind}: {same} as PyTorch, {differ.total()} differ, {failed} FAIL")
+        for name, count in differ.most_common():
+            print(f"  {count:5} differ on purpose: {name}")
+    if missing := [name for name in names if not variants(name)]:
+        print(f"op_db has nothing for: {', '.join(missing)}")
+    if others := [other for name in names for other in namesakes(name)]:
+        print(f"Not run, being other functions of the same name: {', '.join(others)}")
+
+
+def main():
+    options = parse()
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {CHEAP_COMPILATION}"
+    names = options.ops or sorted(OPS)
+    everything = []
+    for name, verdicts in zip(names, verdicts_by_op(names, options.at_most, options.jobs)):
+        everything += verdicts
+        failed = [verdict for verdict in verdicts if verdict.failure]
+        print(f"{name}: {len(verdicts) - len(failed)} of {len(verdicts)}", flush=True)
+        for verdict in failed[: options.show]:
+            print(f"  FAIL {verdict.call}\n       {verdict.failure}", flush=True)
+    print()
+    summarize(everything, names)
+    return int(any(verdict.failure for verdict in everything))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,129 @@
+"""The samples of PyTorch's `op_db`, as calls that either library can make."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_utils import set_rng_seed
+
+_NAMESPACES = ("nn.functional.", "", "linalg.")
+"""Where PyTorch has several functions of one name, fvjp's is the first of these."""
+
+_REORDERED = {
+    "where": lambda input, condition, other: (condition, input, other),
+    "embedding": lambda weight, indices: (indices, weight),
+    "einsum": lambda operands, equation: (equation, *operands),
+}
+"""`op_db` puts a differentiable argument first, also where the function does not."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """`op(*args, **kwargs)`, with PyTorch's tensors. Those that require a gradient are varied."""
+
+    op: str
+    label: str
+    pytorch: Callable
+    args: tuple
+    kwargs: dict
+    error: str | None = None
+    """For an error input, the pattern of PyTorch's message."""
+
+    def __str__(self):
+        args, kwargs = jax.tree.map(_Shown, (self.args, self.kwargs))
+        options = [f"{name}={value!r}" for name, value in kwargs.items()]
+        return f"{self.label} ({', '.join([*map(repr, args), *options])})"
+
+    @property
+    def leaves(self):
+        return jax.tree.leaves((self.args, self.kwargs))
+
+    @property
+    def arrays(self):
+        return [to_jax(x) for x in self.leaves if self._is_varied(x)]
+
+    def function(self, op, convert):
+        """The call as a function of `arrays`. `convert` is applied to every other argument."""
+        leaves, tree = jax.tree.flatten((self.args, self.kwargs))
+
+        def call(*arrays):
+            remaining = iter(arrays)
+            filled = [next(remaining) if self._is_varied(x) else convert(x) for x in leaves]
+            args, kwargs = jax.tree.unflatten(tree, filled)
+            return op(*args, **kwargs)
+
+        return call
+
+    def _is_varied(self, x):
+        return self.error is None and torch.is_tensor(x) and x.requires_grad
+
+
+@dataclass(repr=False)
+class _Shown:
+    value: object
+
+    def __repr__(self):
+        if not torch.is_tensor(self.value):
+            return repr(self.value)
+        dtype = str(self.value.dtype).removeprefix("torch.").removeprefix("float64")
+        return f"{dtype}<{'x'.join(map(str, self.value.shape))}>"
+
+
+def to_jax(x):
+    """An argument as fvjp takes it. Arrays are NumPy's, so that their values are known in `jit`."""
+    if isinstance(x, torch.dtype):
+        return jnp.dtype(str(x).removeprefix("torch."))
+    return x.numpy(force=True) if torch.is_tensor(x) else x
+
+
+def fresh(x):
+    """A copy that PyTorch may update in place."""
+    return x.detach().clone() if torch.is_tensor(x) else x
+
+
+def variants(name):
+    """The entries of `op_db` for the function that fvjp calls `name`."""
+    each = ([info for info in op_db if info.name == space + name] for space in _NAMESPACES)
+    return next(filter(None, each), [])
+
+
+def namesakes(name):
+    """The entries of `op_db` for PyTorch's other functions of that name."""
+    everywhere = {info.name for info in op_db} & {space + name for space in _NAMESPACES}
+    return sorted(everywhere - {info.name for info in variants(name)})
+
+
+def calls(name, at_most=None):
+    """All error inputs of `name`, and all its samples or a seeded choice of `at_most`."""
+    samples, errors = [], []
+    for info in variants(name):
+        set_rng_seed(0)
+        for place, sample in enumerate(_samples(info)):
+            samples.append(_call(name, info, f"#{place}", sample))
+        for place, bad in enumerate(info.error_inputs("cpu") if info.error_inputs_func else ()):
+            errors.append(_call(name, info, f"error #{place}", bad.sample_input, bad.error_regex))
+    if at_most is not None and at_most < len(samples):
+        samples = random.Random(name).sample(samples, at_most)
+    return samples + errors
+
+
+def _samples(info):
+    # A variant for another device still has samples that can be drawn here.
+    supported = info.supported_dtypes("cpu") or {torch.float64}
+    dtype = next(d for d in (torch.float64, torch.int64, torch.complex128) if d in supported)
+    for sample in info.sample_inputs("cpu", dtype, requires_grad=dtype == torch.float64):
+        sample.kwargs.pop("requires_grad", None)  # Creation ops echo the request above.
+        yield sample
+
+
+def _call(name, info, place, sample, error=None):
+    args, pytorch = (sample.input, *sample.args), info.op
+    if name in _REORDERED:
+        args = _REORDERED[name](*args)
+        pytorch = getattr(torch.nn.functional if name == "embedding" else torch, name)
+    label = f"{info.full_name.removeprefix('nn.functional.')} {place}"
+    return Call(name, label, pytorch, args, sample.kwargs, error)
