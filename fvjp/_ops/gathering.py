@@ -1,0 +1,127 @@
+"""Ops that read the entries at given indices."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fvjp._core import canonical_dim, check_indices, op, poison, rule, staged, widened
+from fvjp._ops.addressing import Layout, addresses, size_along
+from fvjp._ops.reshaping import replaced, reshaped
+
+
+@rule(widen=False)
+def _take(x: Array, index: Array, *, layout: Layout) -> Array:
+    return layout.gather(x, index, mode="fill")
+
+
+@_take.backward
+def _(g: Array, y: Array, x: Array, index: Array, *, layout: Layout) -> tuple[Array, None]:
+    # An address out of range adds NaN to the nearest entry, which costs no pass over `x`.
+    g = poison(g, layout.spread(layout.outside(x.shape, index), x.ndim))
+    zeros = jnp.zeros_like(g, widened(g.dtype), shape=x.shape)
+    return layout.scatter(lax.scatter_add, zeros, index, g), None
+
+
+@_take.vmap
+def _(mapped: Sequence[bool], x: Array, index: Array, *, layout: Layout) -> Array | None:
+    if mapped[0]:
+        return None
+    return jnp.moveaxis(_take(x, index, layout=layout), layout.place, 0)
+
+
+def take(x: Array, index: Array, layout: Layout) -> Array:
+    """The entries of `x` that `index` addresses, and NaN for an address out of range."""
+    return _take(x, index, layout=layout)
+
+
+def require_paired(index: Array, x: Array, name: str, dim: int | None) -> None:
+    """Refuse an `index` that reaches past `x` along any dim other than `dim`."""
+    shape, reach = x.shape or (1,), index.shape or (1,)
+    if len(reach) != len(shape):
+        raise ValueError(
+            f"index of shape {index.shape} must have as many dims as {name} of shape {x.shape}"
+        )
+    for d, (size, wanted) in enumerate(zip(shape, reach)):
+        if d != dim and wanted > size:
+            raise ValueError(
+                f"index of shape {index.shape} is larger than {name} of shape {x.shape} at dim {d}"
+            )
+
+
+@op(jit=False)
+def gather(input: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Array:
+    """For `dim=0`, `y[i][j] = input[index[i][j]][j]`, and likewise for other dims.
+
+    The gradient is dense whatever `sparse_grad` says.
+
+    Backward: `g`, added where it was read from, so repeated indices add up.
+    """
+    check_indices(index, size_along(input, dim), "index")
+    return _gather(input, dim, index)
+
+
+@staged
+def _gather(input: Array, dim: int, index: Array) -> Array:
+    dim = canonical_dim(dim, input.ndim)
+    if index.size == 0:
+        return jnp.zeros_like(input, shape=index.shape)
+    require_paired(index, input, "input", dim)
+    x, at = jnp.atleast_1d(input), jnp.atleast_1d(index)
+    x = lax.slice(x, (0,) * x.ndim, replaced(at.shape, dim, x.shape[dim]))
+    found = take(x, addresses([at], [x.shape[dim]]), Layout((dim,), paired=True))
+    return found.reshape(index.shape)
+
+
+@op(jit=False)
+def take_along_dim(input: Array, indices: Array, dim: int | None = None) -> Array:
+    """`gather`, with `input` and `indices` broadcast, or both flattened without `dim`.
+
+    Backward: that of `gather`.
+    """
+    size = np.size(input) if dim is None else size_along(input, dim)
+    check_indices(indices, size, "index", negative=dim is not None)
+    return _take_along_dim(input, indices, dim)
+
+
+@staged
+def _take_along_dim(input: Array, indices: Array, dim: int | None) -> Array:
+    if dim is None:
+        return _gather(input.ravel(), 0, indices.ravel())
+    dim = canonical_dim(dim, input.ndim)
+    others = zip(replaced(input.shape, dim), replaced(indices.shape, dim))
+    if input.ndim != indices.ndim or any(a != b and 1 not in (a, b) for a, b in others):
+        raise ValueError(
+            f"input of shape {input.shape} and indices of shape {indices.shape} must have as many "
+            f"dims, and broadcast apart from dim {dim}"
+        )
+    size = size_along(input, dim)
+    at = addresses([indices], [size], wrap=True)[..., 0]
+    if input.ndim == 0:
+        return _gather(input, dim, at)
+    shape = np.broadcast_shapes(replaced(input.shape, dim, 1), indices.shape)
+    x = jnp.broadcast_to(input, replaced(shape, dim, size))
+    return _gather(x, dim, jnp.broadcast_to(at, shape))
+
+
+@op(jit=False)
+def index_select(input: Array, dim: int, index: Array) -> Array:
+    """The slices of `input` along `dim` that the vector `index` names.
+
+    Backward: `g`, added where it was read from, so repeated indices add up.
+    """
+    check_indices(index, size_along(input, dim), "index")
+    return _index_select(input, dim, index)
+
+
+@staged
+def _index_select(input: Array, dim: int, index: Array) -> Array:
+    dim = canonical_dim(dim, input.ndim)
+    if index.ndim > 1:
+        raise ValueError(f"index must be a vector, not of shape {index.shape}")
+    if input.ndim == 0 and index.size != 1:
+        raise ValueError(f"a 0-d input takes one index, not {index.size}")
+    x = jnp.atleast_1d(input)
+    found = take(x, addresses([index.ravel()], [x.shape[dim]]), Layout((dim,), dim))
+    return found if input.ndim else reshaped(found, ())
