@@ -26,7 +26,7 @@ from fvjp._core.dtypes import (
     result_type,
     widened,
 )
-from fvjp._core.fusion import private
+from fvjp._core.fusion import private, shortcut
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.registry import OPS, op
 from fvjp._core.rule import Rule, rule
@@ -62,6 +62,7 @@ __all__ = [
     "require_same_dtype",
     "result_type",
     "rule",
+    "shortcut",
     "staged",
     "sum_to",
     "widened",

@@ -1,12 +1,17 @@
-"""Steers XLA's fusion on the CPU."""
+"""Two ways to spare a large array a pass through memory on the CPU."""
 
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from fvjp._core.tuned import Tuned
+
+SHORTCUT_SIZE = 1 << 15
+"""Below this many elements a pass costs microseconds, and a second formula only compile time."""
 
 
 def _same(arrays: tuple[Any, ...], *, tag: int) -> tuple[Any, ...]:
@@ -29,3 +34,31 @@ def private(use: str, *arrays: Any) -> tuple[Any, ...]:
     fused into that reader and never reaches memory. This copies nothing.
     """
     return _private(arrays, tag=zlib.crc32(use.encode()))
+
+
+def shortcut(
+    careful: Callable[..., Any], quick: Callable[..., tuple[Array, Callable[[], Any]]]
+) -> Tuned:
+    """`careful`, which is right on every input, unless a cheaper formula is as good.
+
+    `quick` takes the same arguments. It returns a mask of where its formula holds, and a function
+    that finishes the work, which is called if the mask is true everywhere.
+    """
+
+    def cpu(*args: Any, **static: Any) -> Any:
+        holds, finish = quick(*args, **static)
+        return jax.lax.cond(_everywhere(holds), finish, lambda: careful(*args, **static))
+
+    cpu.__name__ = quick.__name__
+    return Tuned(careful, cpu, shards=True, min_size=SHORTCUT_SIZE)
+
+
+@jax.custom_batching.custom_vmap
+def _everywhere(mask: Array) -> Array:
+    return mask.all()
+
+
+@_everywhere.def_vmap
+def _(size: int, mapped: list[bool], mask: Array) -> tuple[Array, bool]:
+    # One answer for the whole batch: `vmap` would turn a mapped `cond` into both its branches.
+    return _everywhere(mask), False

@@ -25,6 +25,8 @@ class Tuned:
     """Whether `cpu` pays for these shapes and options. It takes the same arguments."""
     shards: bool = False
     """Whether `cpu` may be split over devices. A loop over the batch would gather it."""
+    min_size: int = 0
+    """The elements that an operand must have for `cpu` to pay, counting the dims of any `vmap`."""
 
     def __call__(self, *args: Any, **static: Any) -> Any:
         if self.when is not None and not self.when(*args, **static):
@@ -40,18 +42,20 @@ class Tuned:
                 return jax.tree.leaves(self.cpu(*jax.tree.unflatten(tree, leaves), **static))
 
         jaxpr, shapes = jax.make_jaxpr(plain, return_shape=True)(*leaves)
-        results = _Choice(self.cpu.__name__, jaxpr, cpu, self.shards)(*leaves)
+        results = _Choice(self, jaxpr, cpu)(*leaves)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 class _Choice(Traced):
-    def __init__(self, name: str, jaxpr: Any, cpu: Flat, shards: bool) -> None:
-        super().__init__(name, jaxpr)
-        self._cpu, self._shards = cpu, shards
+    def __init__(self, tuned: Tuned, jaxpr: Any, cpu: Flat) -> None:
+        super().__init__(tuned.cpu.__name__, jaxpr)
+        self._tuned, self._cpu = tuned, cpu
 
     def on_cpu(self, sharded: bool) -> Flat | None:
-        return self._cpu if self._shards or not sharded else None
+        size = max((aval.size for aval in self.jaxpr.in_avals), default=0)
+        pays = size >= self._tuned.min_size and (self._tuned.shards or not sharded)
+        return self._cpu if pays else None
 
     def batch(self, args: Sequence[Array], dims: Dims) -> Sequence[Array]:
         jaxpr = jax.make_jaxpr(jax.vmap(self.plain, tuple(dims)))(*args)
-        return _Choice(self.name, jaxpr, jax.vmap(self._cpu, tuple(dims)), self._shards)(*args)
+        return _Choice(self._tuned, jaxpr, jax.vmap(self._cpu, tuple(dims)))(*args)

@@ -1,44 +1,23 @@
-"""Sums and means."""
+"""Sums, means and their logical kin."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fvjp._core import (
     DType,
     Shape,
-    as_dtype,
-    default_int,
+    canonical_dim,
     is_floating,
     op,
     reduced_dims,
     require_floating,
     rule,
+    shortcut,
+    widened,
 )
-
-Dims = int | Sequence[int] | None
-
-
-def spread(g: Array, x: Array, dims: Shape) -> Array:
-    """A reduction's result or cotangent, with the reduced dims of `x` back as size 1."""
-    return g.reshape([1 if dim in dims else size for dim, size in enumerate(x.shape)])
-
-
-def kept(y: Array, x: Array, dims: Shape, keepdim: bool) -> Array:
-    return spread(y, x, dims) if keepdim else y
-
-
-def count(x: Array, dims: Shape) -> int:
-    return math.prod(x.shape[dim] for dim in dims)
-
-
-def accumulable(x: Array, dtype: DType | None) -> Array:
-    """`x` in the dtype that PyTorch sums it in."""
-    if dtype is None:
-        return x if is_floating(x.dtype) else x.astype(default_int())
-    return x.astype(as_dtype(dtype))
+from fvjp._ops.reducing import Dims, accumulable, cast, count, kept, spread
 
 
 @rule
@@ -63,9 +42,25 @@ def sum(
     return kept(_sum(accumulable(input, dtype), dims=dims), input, dims, keepdim)
 
 
+def _average_in_range(x: Array, *, dims: Shape) -> Array:
+    size = count(x, dims)
+    direct = x.sum(dims) / size
+    # The sum overflows before the mean does. A power of two rounds nothing.
+    unit = 2.0 ** size.bit_length()
+    return jnp.where(jnp.isfinite(direct), direct, (x / unit).sum(dims) * (unit / size))
+
+
+def _average_directly(x: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
+    direct = x.sum(dims) / count(x, dims)
+    return jnp.isfinite(direct), lambda: direct
+
+
+average = shortcut(_average_in_range, _average_directly)
+
+
 @rule
 def _mean(x: Array, *, dims: Shape) -> Array:
-    return x.sum(dims) / count(x, dims)
+    return average(x, dims=dims) if x.size else x.sum(dims) * jnp.nan
 
 
 @_mean.backward
@@ -81,7 +76,89 @@ def mean(
 
     Backward: `g/n`, broadcast.
     """
-    x = input if dtype is None else input.astype(as_dtype(dtype))
+    x = cast(input, dtype)
     require_floating(input=x)
     dims = reduced_dims(dim, x.ndim)
     return kept(_mean(x, dims=dims), x, dims, keepdim)
+
+
+@rule(widen=False)
+def _zero_nans(x: Array) -> Array:
+    return jnp.where(jnp.isnan(x), 0, x)
+
+
+@_zero_nans.backward
+def _(g: Array, y: Array, x: Array) -> Array:
+    return jnp.where(jnp.isnan(x), 0, g)
+
+
+@op
+def nansum(
+    input: Array, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Array:
+    """The sum, with NaN taken as 0.
+
+    Backward: `g`, broadcast, and 0 at the NaN entries.
+    """
+    return sum(_zero_nans(input) if is_floating(input.dtype) else input, dim, keepdim, dtype=dtype)
+
+
+@op
+def nanmean(
+    input: Array, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Array:
+    """The mean of the entries that are not NaN.
+
+    Backward: `g/n` for the `n` such entries, and 0 at the NaN entries.
+    """
+    x = cast(input, dtype)
+    require_floating(input=x)
+    wide, dims = x.astype(widened(x.dtype)), reduced_dims(dim, x.ndim)
+    if not x.size:
+        return mean(x, dim, keepdim)
+    share = sum(~jnp.isnan(x), dims, keepdim).astype(wide.dtype) / count(x, dims)
+    return (mean(_zero_nans(wide), dims, keepdim) / share).astype(x.dtype)
+
+
+@rule
+def _cumsum(x: Array, *, dim: int) -> Array:
+    return lax.cumsum(x, dim)
+
+
+@_cumsum.backward
+def _(g: Array, y: Array, x: Array, *, dim: int) -> Array:
+    return lax.cumsum(g, dim, reverse=True)
+
+
+@op
+def cumsum(input: Array, dim: int, *, dtype: DType | None = None) -> Array:
+    """The running sum along `dim`.
+
+    Backward: the running sum of `g` from the other end.
+    """
+    x, dim = accumulable(input, dtype), canonical_dim(dim, input.ndim)
+    return _cumsum(x, dim=dim) if x.ndim else x
+
+
+def _logical(reduce: Callable[..., Array], x: Array, dim: Dims, keepdim: bool) -> Array:
+    # Unlike a sum, these reduce nothing for `dim=()`.
+    y = reduce(x != 0, () if dim == () else reduced_dims(dim, x.ndim), keepdims=keepdim)
+    return y.astype(x.dtype) if x.dtype == jnp.uint8 else y
+
+
+@op
+def all(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+    """Whether every entry over `dim` is other than zero.
+
+    No gradient.
+    """
+    return _logical(jnp.all, input, dim, keepdim)
+
+
+@op
+def any(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+    """Whether some entry over `dim` is other than zero.
+
+    No gradient.
+    """
+    return _logical(jnp.any, input, dim, keepdim)

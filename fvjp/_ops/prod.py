@@ -1,0 +1,163 @@
+"""Products of many entries, right with zeros and where a partial product leaves the range."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fvjp._core import DType, canonical_dim, is_floating, op, rule, shortcut
+from fvjp._ops.reducing import (
+    accumulable,
+    exponent_of,
+    is_normal,
+    kept,
+    power_of_two,
+    recurrence,
+    shifted,
+)
+
+
+def _balanced(x: Array, dim: int) -> tuple[Array, Array, Array]:
+    """Split `x` as `factors·2**steps`, so that the product of any run of factors is near 1.
+
+    Returns the factors, the steps and the steps' running sum. Zeros, infinities and NaN are
+    factors as they are.
+    """
+    fixed = lax.stop_gradient(x)
+    whole = exponent_of(fixed)
+    fraction = jnp.log2(jnp.where(is_normal(fixed), jnp.abs(_scale(fixed, -whole)), 1))
+    running = lax.cumsum(whole, dim) + jnp.round(lax.cumsum(fraction, dim)).astype(jnp.int32)
+    steps = running - shifted(running, dim, 1, 0)
+    return _scale(x, -steps), steps, running
+
+
+def _scale(x: Array, exponent: Array) -> Array:
+    """`x·2**exponent`, in two factors, since the power alone may not fit."""
+    half = exponent // 2
+    return x * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
+
+
+def _last(x: Array, dim: int) -> Array:
+    return lax.slice_in_dim(x, -1, None, axis=dim)
+
+
+def _running_product(x: Array, *, dim: int) -> Array:
+    factors, _, running = _balanced(x, dim)
+    return _scale(lax.cumprod(factors, dim), running)
+
+
+def _whole_product(x: Array, *, dim: int) -> Array:
+    return _last(_running_product(x, dim=dim), dim)
+
+
+def _direct_product(x: Array, *, dim: int) -> tuple[Array, Callable[[], Array]]:
+    # A partial product that leaves the range becomes 0 or infinite, and stays so.
+    y = x.prod(dim, keepdims=True)
+    return is_normal(y), lambda: y
+
+
+def _product_of_others(g: Array, y: Array, x: Array, *, dim: int) -> Array:
+    factors, steps, running = _balanced(x, dim)
+    before = shifted(lax.cumprod(factors, dim), dim, 1, 1)
+    after = shifted(lax.cumprod(factors, dim, reverse=True), dim, -1, 1)
+    return g * _scale(before * after, _last(running, dim) - steps)
+
+
+def _quotient(g: Array, y: Array, x: Array, *, dim: int) -> tuple[Array, Callable[[], Array]]:
+    return is_normal(y), lambda: g * (y / x)
+
+
+_product = shortcut(_whole_product, _direct_product)
+_product_gradient = shortcut(_product_of_others, _quotient)
+
+
+@rule
+def _prod(x: Array, *, dim: int) -> Array:
+    return _product(x, dim=dim)
+
+
+@_prod.backward
+def _(g: Array, y: Array, x: Array, *, dim: int) -> Array:
+    # Not the result, which half precision has rounded.
+    return _product_gradient(g, _product(x, dim=dim), x, dim=dim)
+
+
+@op
+def prod(
+    input: Array, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Array:
+    """The product along `dim`, or of everything.
+
+    Backward: `g` times the product of the other entries, exact with any number of zeros.
+    """
+    x = accumulable(input, dtype)
+    along = 0 if dim is None else canonical_dim(dim, x.ndim)
+    rows = x.ravel() if dim is None or not x.ndim else x
+    if is_floating(x.dtype) and x.size:
+        y = _prod(rows, dim=along)
+    else:
+        y = rows.prod(along, dtype=x.dtype)
+    return kept(y, x, tuple(range(x.ndim)) if dim is None else (along,), keepdim)
+
+
+def _direct_running_product(x: Array, *, dim: int) -> tuple[Array, Callable[[], Array]]:
+    y = _accumulate(jnp.multiply, x, dim)
+    return is_normal(_last(y, dim)), lambda: y
+
+
+def _later_products(g: Array, y: Array, x: Array, *, dim: int) -> Array:
+    # The quotient fails at a zero, and the recurrence where only a partial product overflows.
+    divides = is_normal(y).all(dim, keepdims=True)
+    quotient = lax.cumsum(g * jnp.where(divides, y, 0), dim, True) / jnp.where(divides, x, 1)
+    later = recurrence(shifted(jnp.where(divides, 0, x), dim, -1, 0), g, dim, reverse=True)
+    return jnp.where(divides, quotient, shifted(y, dim, 1, 1) * later)
+
+
+def _running_quotient(
+    g: Array, y: Array, x: Array, *, dim: int
+) -> tuple[Array, Callable[[], Array]]:
+    size = jnp.abs(y)
+    holds = is_normal(size.min(dim)) & is_normal(size.sum(dim))
+    return holds, lambda: _accumulate(jnp.add, g * y, dim, reverse=True) / x
+
+
+SCAN_WIDTH = 64
+"""With this many rows side by side, one step of a loop along them pays for its overhead."""
+
+
+def _accumulate(
+    combine: Callable[[Array, Array], Array], x: Array, dim: int, reverse: bool = False
+) -> Array:
+    """A running sum or product, in order. XLA's own does 16 times the work on the CPU."""
+    if x.size < SCAN_WIDTH * x.shape[dim]:
+        return (lax.cumsum if combine is jnp.add else lax.cumprod)(x, dim, reverse)
+    steps = jnp.moveaxis(x, dim, 0)
+    start = jnp.full_like(steps[0], 0 if combine is jnp.add else 1)
+    _, y = lax.scan(lambda total, step: (combine(total, step),) * 2, start, steps, reverse=reverse)
+    return jnp.moveaxis(y, 0, dim)
+
+
+_running = shortcut(_running_product, _direct_running_product)
+_running_gradient = shortcut(_later_products, _running_quotient)
+
+
+@rule
+def _cumprod(x: Array, *, dim: int) -> Array:
+    return _running(x, dim=dim)
+
+
+@_cumprod.backward
+def _(g: Array, y: Array, x: Array, *, dim: int) -> Array:
+    return _running_gradient(g, y, x, dim=dim)
+
+
+@op
+def cumprod(input: Array, dim: int, *, dtype: DType | None = None) -> Array:
+    """The running product along `dim`.
+
+    Backward: `Σ g[j]·y[j]/x[i]` over `j ≥ i`; with zeros, the same sum formed without dividing.
+    """
+    x, dim = accumulable(input, dtype), canonical_dim(dim, input.ndim)
+    if not x.ndim or not x.size:
+        return x
+    return _cumprod(x, dim=dim) if is_floating(x.dtype) else lax.cumprod(x, dim)

@@ -1,0 +1,86 @@
+"""What the reductions share: their dims, a sound maximum, powers of two and a recurrence."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fvjp._core import DType, Shape, Tuned, as_dtype, default_int, is_floating
+
+Dims = int | Sequence[int] | None
+
+
+def spread(y: Array, x: Array, dims: Shape) -> Array:
+    """A reduction's result or cotangent, with the reduced dims of `x` back as size 1."""
+    return y.reshape([1 if dim in dims else size for dim, size in enumerate(x.shape)])
+
+
+def kept(y: Array, x: Array, dims: Shape, keepdim: bool) -> Array:
+    """A reduction's result, with the reduced dims of `x` as size 1 or without them."""
+    return spread(y, x, dims) if keepdim else y.reshape(_without(x.shape, dims))
+
+
+def _without(shape: Shape, dims: Shape) -> Shape:
+    return tuple(size for dim, size in enumerate(shape) if dim not in dims)
+
+
+def count(x: Array, dims: Shape) -> int:
+    return math.prod(x.shape[dim] for dim in dims)
+
+
+def cast(x: Array, dtype: DType | None) -> Array:
+    return x if dtype is None else x.astype(as_dtype(dtype))
+
+
+def accumulable(x: Array, dtype: DType | None) -> Array:
+    """`x` in the dtype of its sum or product."""
+    return x.astype(default_int()) if dtype is None and not is_floating(x.dtype) else cast(x, dtype)
+
+
+def _extreme(x: Array, *, dims: Shape, largest: bool) -> Array:
+    return x.max(dims, keepdims=True) if largest else x.min(dims, keepdims=True)
+
+
+def _extreme_or_nan(x: Array, *, dims: Shape, largest: bool) -> Array:
+    has_nan = jnp.isnan(jnp.abs(x).sum(dims, keepdims=True))
+    return jnp.where(has_nan, jnp.nan, _extreme(x, dims=dims, largest=largest))
+
+
+extreme = Tuned(_extreme, _extreme_or_nan, lambda x, **_: is_floating(x.dtype), shards=True)
+"""The maximum or minimum, with its dims kept. XLA's own skips NaN on the CPU in a large array."""
+
+
+def power_of_two(exponent: Array, dtype: DType) -> Array:
+    """Exactly `2**exponent`, with the exponent clipped so that the reciprocal is normal too."""
+    info = jnp.finfo(dtype)
+    biased = jnp.clip(exponent, info.minexp, -info.minexp) + (1 - info.minexp)
+    return lax.bitcast_convert_type(biased.astype(f"int{info.bits}") << info.nmant, dtype)
+
+
+def exponent_of(x: Array) -> Array:
+    """`floor(log2|x|)`, and 0 where `x` is zero or not finite."""
+    info = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(jnp.abs(x), jnp.dtype(f"int{info.bits}"))
+    exponent = (bits >> info.nmant).astype(jnp.int32) - (1 - info.minexp)
+    return jnp.where(is_normal(x), exponent, 0)
+
+
+def is_normal(x: Array) -> Array:
+    info = jnp.finfo(x.dtype)
+    return (jnp.abs(x) >= info.tiny) & (jnp.abs(x) <= info.max)
+
+
+def recurrence(a: Array, b: Array, dim: int, reverse: bool = False) -> Array:
+    """`s[i] = a[i]·s[i − 1] + b[i]`, or with `s[i + 1]` in reverse. It is linear in `b`."""
+
+    def chain(first: tuple[Array, Array], then: tuple[Array, Array]) -> tuple[Array, Array]:
+        return first[0] * then[0], first[1] * then[0] + then[1]
+
+    return lax.associative_scan(chain, (a, b), reverse, dim)[1]
+
+
+def shifted(x: Array, dim: int, by: int, fill: float) -> Array:
+    """`x` moved `by` places towards the end of `dim`, with `fill` coming in."""
+    widths = [(by, -by, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)]
+    return lax.pad(x, jnp.asarray(fill, x.dtype), widths)

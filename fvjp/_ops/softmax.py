@@ -1,0 +1,185 @@
+"""Softmax and the logarithms of sums of exponentials."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fvjp._core import (
+    DType,
+    Shape,
+    canonical_dim,
+    op,
+    private,
+    promote,
+    reduced_dims,
+    require_floating,
+    rule,
+    shortcut,
+)
+from fvjp._ops.reducing import Dims, cast, count, kept, recurrence, shifted
+
+SATURATED_TOTAL = 1.25
+"""A sum of exponentials below this is so near its largest term, 1, that the log loses digits."""
+
+
+def _log_total_of_others(x: Array, top: Array, *, dims: Shape) -> Array:
+    def terms(use: str) -> Array:
+        return jnp.exp(x - private(use, top)[0])
+
+    # `floor` is 1 for the largest terms, and 0 for the others.
+    most, others = terms("most"), terms("others")
+    largest = jnp.floor(most).sum(dims, keepdims=True)
+    return jnp.log1p((others - jnp.floor(others)).sum(dims, keepdims=True) + (largest - 1))
+
+
+def _log_of_total(x: Array, top: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
+    total = jnp.exp(x - private("total", top)[0]).sum(dims, keepdims=True)
+    return total >= SATURATED_TOTAL, lambda: jnp.log(total)
+
+
+_log_total = shortcut(_log_total_of_others, _log_of_total)
+
+
+def split_logsumexp(x: Array, dims: Shape) -> tuple[Array, Array]:
+    """The maximum, and the logsumexp less the maximum, which their sum would round away."""
+    top = x.max(dims, keepdims=True, initial=-jnp.inf)
+    return top, _log_total(x, top, dims=dims)
+
+
+def softmax_gradient(g: Array, y: Array, dims: Shape) -> Array:
+    """`y·(g − Σ g·y)`. Centring twice keeps what cancels at a probability near 1."""
+    mean = (g * y).sum(dims, keepdims=True)
+    rest = ((g - private("rest", mean)[0]) * y).sum(dims, keepdims=True)
+    return y * ((g - private("gradient", mean)[0]) - rest)
+
+
+@rule
+def _softmax(x: Array, *, dims: Shape) -> Array:
+    terms = jnp.exp(x - lax.stop_gradient(x.max(dims, keepdims=True)))
+    (share,) = private("share", 1 / terms.sum(dims, keepdims=True))
+    return terms * share
+
+
+@_softmax.backward
+def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
+    return softmax_gradient(g, y, dims)
+
+
+def _logits(input: Array, dim: int | None, dtype: DType | None) -> tuple[Array, Shape]:
+    x = cast(input, dtype)
+    require_floating(input=x)
+    if dim is None:
+        dim = 0 if x.ndim in (0, 1, 3) else 1  # PyTorch's choice.
+    return x, reduced_dims(dim, x.ndim)
+
+
+@op
+def softmax(input: Array, dim: int | None = None, dtype: DType | None = None) -> Array:
+    """`exp(x)`, scaled to sum to 1 along `dim`.
+
+    Backward: `y·(g − Σ g·y)`, accurate also at a probability that rounds to 1. An entry of `-inf`
+    has probability 0 and gradient 0.
+    """
+    x, dims = _logits(input, dim, dtype)
+    return _softmax(x, dims=dims) if x.size else x
+
+
+def _gradient_by_others(g: Array, y: Array, *, dims: Shape) -> Array:
+    wins = y > -0.5  # A probability above one half, so at most one entry of a row.
+    total = g.sum(dims, keepdims=True)
+    of_others = jnp.where(wins, 0, g).sum(dims, keepdims=True)
+    return jnp.where(wins, -jnp.expm1(y) * total - of_others, g - jnp.exp(y) * total)
+
+
+def _gradient_directly(g: Array, y: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
+    def finish() -> Array:
+        (total,) = private("total", g.sum(dims, keepdims=True))
+        return g - jnp.exp(y) * total
+
+    return y.max(dims) < -jnp.log(SATURATED_TOTAL), finish
+
+
+_log_softmax_gradient = shortcut(_gradient_by_others, _gradient_directly)
+
+
+@rule
+def _log_softmax(x: Array, *, dims: Shape) -> Array:
+    top, log_total = private("result", *split_logsumexp(x, dims))
+    return (x - top) - log_total
+
+
+@_log_softmax.backward
+def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
+    return _log_softmax_gradient(g, y, dims=dims)
+
+
+@op
+def log_softmax(input: Array, dim: int | None = None, dtype: DType | None = None) -> Array:
+    """The logarithm of `softmax`.
+
+    Backward: `g − exp(y)·Σ g`, formed from the other entries at a probability near 1.
+    """
+    x, dims = _logits(input, dim, dtype)
+    return _log_softmax(x, dims=dims) if x.size else x
+
+
+@rule
+def _logsumexp(x: Array, *, dims: Shape) -> Array:
+    top, log_total = split_logsumexp(x, dims)
+    infinite = jnp.isinf(top) & ~jnp.isnan(x).any(dims, keepdims=True)
+    return jnp.where(infinite, top, top + log_total)
+
+
+@_logsumexp.backward
+def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
+    masked = y == -jnp.inf
+    # Not `exp(x − y)`: beside a large offset, `y` has lost the digits that matter.
+    return jnp.where(masked, 0, g) * _softmax(jnp.where(masked, 0, x), dims=dims)
+
+
+@op
+def logsumexp(input: Array, dim: Dims, keepdim: bool = False) -> Array:
+    """`log Σ exp(x)` over `dim`.
+
+    Backward: `g·softmax(x)`, and 0 where every entry is `-inf`.
+    """
+    (x,) = promote(input, floating=True)
+    dims = reduced_dims(dim, x.ndim)
+    y = _logsumexp(x, dims=dims) if count(x, dims) else x.sum(dims) - jnp.inf
+    return kept(y, x, dims, keepdim)
+
+
+def _running_terms(x: Array, dim: int) -> tuple[Array, Array, Array, Array]:
+    """The running maximum, each entry's term under it, the factor by which its growth shrinks the
+    earlier terms, and the running sum of the terms less 1."""
+    top = lax.cummax(lax.stop_gradient(x), dim)
+    before = shifted(top, dim, 1, -jnp.inf)
+    grows = top > before
+    decay = jnp.where(grows, jnp.exp(before - top), 1)
+    gap = jnp.where(jnp.isinf(x), jnp.where(grows, 0, -jnp.inf), x - top)
+    terms = jnp.exp(gap)
+    return top, terms, decay, recurrence(decay, jnp.where(grows, decay + jnp.expm1(gap), terms), dim)
+
+
+@rule
+def _logcumsumexp(x: Array, *, dim: int) -> Array:
+    top, _, _, others = _running_terms(x, dim)
+    return top + jnp.log1p(others)
+
+
+@_logcumsumexp.backward
+def _(g: Array, y: Array, x: Array, *, dim: int) -> Array:
+    _, terms, decay, others = _running_terms(x, dim)
+    return terms * recurrence(shifted(decay, dim, -1, 0), g / (1 + others), dim, reverse=True)
+
+
+@op
+def logcumsumexp(input: Array, dim: int) -> Array:
+    """The running `logsumexp` along `dim`.
+
+    Backward: `Σ g[j]·exp(x[i] − y[j])` over `j ≥ i`, formed under the running maximum.
+    """
+    require_floating(input=input)
+    dim = canonical_dim(dim, input.ndim)
+    return _logcumsumexp(input, dim=dim) if input.ndim and input.size else input

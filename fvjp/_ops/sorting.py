@@ -1,0 +1,95 @@
+"""Sorting, and the largest few."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fvjp._core import Tuned, canonical_dim, default_int, is_floating, op, widened
+from fvjp._ops.extrema import Selected, selected
+
+
+def _keys(x: Array, descending: bool) -> Array:
+    """Integers that sort as `x` does: NaN above everything, and the two zeros alike."""
+    if is_floating(x.dtype):
+        x = lax.stop_gradient(x).astype(widened(x.dtype))
+        integer = jnp.dtype(f"int{8 * x.dtype.itemsize}")
+        size = lax.bitcast_convert_type(jnp.abs(x), integer)
+        x = jnp.where(jnp.isnan(x), jnp.iinfo(integer).max, jnp.where(x < 0, -size, size))
+    return ~x if descending else x
+
+
+def _order_by_pairs(keys: Array, *, dim: int) -> Array:
+    positions = lax.broadcasted_iota(jnp.int32, keys.shape, dim)
+    return lax.sort((keys, positions), dim, is_stable=True)[1]
+
+
+def _order_by_packing(keys: Array, *, dim: int) -> Array:
+    """XLA sorts one array of integers four times as fast as a pair of arrays."""
+    with jax.enable_x64():
+        positions = lax.broadcasted_iota(jnp.int64, keys.shape, dim)
+        packed = lax.sort((keys.astype(jnp.int64) << 32) | positions, dim, is_stable=False)
+        return packed.astype(jnp.int32)
+
+
+_stable_order = Tuned(
+    _order_by_pairs, _order_by_packing, lambda keys, dim: keys.dtype == jnp.int32, shards=True
+)
+
+
+def _order(x: Array, dim: int, descending: bool) -> Array:
+    return _stable_order(_keys(x, descending), dim=dim)
+
+
+def _picked(x: Array, order: Array, dim: int) -> Selected:
+    return Selected(selected(x, order, dim=dim), order.astype(default_int()))
+
+
+@op
+def sort(input: Array, dim: int = -1, descending: bool = False, stable: bool | None = False) -> Selected:
+    """`(values, indices)` in order along `dim`. Equal values always keep their order; NaN is largest.
+
+    Backward: `g` goes back to where each value came from.
+    """
+    dim = canonical_dim(dim, input.ndim)
+    if not input.ndim or not input.size:
+        return Selected(input, jnp.zeros(input.shape, default_int()))
+    return _picked(input, _order(input, dim, descending), dim)
+
+
+@op
+def argsort(input: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Array:
+    """The indices of `sort`.
+
+    No gradient.
+    """
+    return sort(input, dim, descending).indices
+
+
+def _top_order(x: Array, k: int, dim: int, largest: bool) -> Array:
+    """The first `k` of `_order`."""
+    if not is_floating(x.dtype):
+        return lax.slice_in_dim(_order(x, dim, largest), 0, k, axis=dim)
+    x = lax.stop_gradient(x).astype(widened(x.dtype))
+    # `top_k` compares bit patterns, so each zero and each NaN must have the same one.
+    nan = jnp.asarray(jnp.nan if largest else -jnp.nan, x.dtype)
+    x = jnp.where(jnp.isnan(x), nan, jnp.where(x == 0, 0, x if largest else -x))
+    return jnp.moveaxis(lax.top_k(jnp.moveaxis(x, dim, -1), k)[1], -1, dim)
+
+
+@op
+def topk(
+    input: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Selected:
+    """The `k` largest or smallest along `dim`: the start of `sort`, so always sorted and stable.
+
+    Backward: `g` goes back to where each value came from.
+    """
+    dim = canonical_dim(dim, input.ndim)
+    size = input.shape[dim] if input.ndim else 1
+    if not 0 <= k <= size:
+        raise ValueError(f"k is {k}, but input of shape {input.shape} has {size} along dim {dim}")
+    if not input.ndim:
+        return sort(input)
+    if not k or not input.size:
+        return sort(lax.slice_in_dim(input, 0, k, axis=dim), dim)
+    return _picked(input, _top_order(input, k, dim, largest), dim)
