@@ -3,13 +3,13 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from fvjp._core import widened
 from fvjp._transforms.derivatives import boxed_as, unboxed, value_and_grad
@@ -40,15 +40,11 @@ class TrainState:
         key: Array | None = None,
         model_state: Any = None,
     ) -> Self:
-        """The state before the first step. `key` is `jax.random.key(0)` unless given.
-
-        Where parameters are sharded, the optimizer's state follows them, and the rest is
-        replicated over their mesh.
-        """
+        """The state before the first step. `key` is `jax.random.key(0)` unless given."""
         params, model_state = jax.tree.map(_settled, (params, model_state))
         opt_state = jax.tree.map(_settled, optimizer.init(params))
         key = jax.random.key(0) if key is None else key
-        return _beside(params, cls(params, opt_state, jnp.zeros((), jnp.int32), key, model_state))
+        return cls(params, opt_state, jnp.zeros((), jnp.int32), key, model_state)
 
     def replace(self, **fields: Any) -> Self:
         """A state with these fields changed."""
@@ -61,18 +57,50 @@ def _settled(leaf: Any) -> Array:
     return jax.lax.convert_element_type(x, x.dtype) if jax.typeof(x).weak_type else x
 
 
-def _is_placed(x: Any) -> bool:
-    return not isinstance(x, jax.core.Tracer) and x.committed
+class TrainStep:
+    """What `train_step` returns: a jitted step that gives the state back sharded as it came.
+
+    Left to itself the compiler may choose other shardings, and the next call would compile again.
+    """
+
+    def __init__(self, step: Callable[..., Any], donate: bool) -> None:
+        @cache
+        def jitted(structure: Any, shardings: tuple[Sharding | None, ...]) -> jax.stages.Wrapped:
+            results = structure.unflatten(shardings), None
+            return jax.jit(step, out_shardings=results, donate_argnums=(0,) if donate else ())
+
+        self._jitted = jitted
+
+    def __call__(self, state: TrainState, *batch: Any) -> tuple[TrainState, Any]:
+        jitted, state = self._prepare(state, batch)
+        return jitted(state, *batch)
+
+    def lower(self, state: TrainState, *batch: Any) -> jax.stages.Lowered:
+        """As for any jitted function: the program, to compile ahead of time or to inspect."""
+        jitted, state = self._prepare(state, batch)
+        return jitted.lower(state, *batch)
+
+    def _prepare(self, state: TrainState, batch: Any) -> tuple[jax.stages.Wrapped, TrainState]:
+        if not isinstance(state, TrainState):
+            raise TypeError(
+                f"the step takes a TrainState first, not a {type(state).__name__}: "
+                "make one with fvjp.TrainState.create(params, optimizer)"
+            )
+        leaves, structure = jax.tree.flatten(state)
+        shardings = [*map(_placement, leaves)]
+        home = next(filter(None, [*shardings, *map(_placement, jax.tree.leaves(batch))]), None)
+        if home is not None and None in shardings:
+            # What the user has not placed is replicated over the devices of what they have.
+            if isinstance(home, NamedSharding):
+                home = NamedSharding(home.mesh, PartitionSpec())
+            shardings = [sharding or home for sharding in shardings]
+            state = structure.unflatten(jax.device_put(leaves, shardings))
+        return self._jitted(structure, tuple(shardings)), state
 
 
-def _beside(params: Any, tree: Any) -> Any:
-    """`tree`, with its unplaced leaves on the devices of `params`, where a step leaves them."""
-    home = next((x.sharding for x in jax.tree.leaves(params) if _is_placed(x)), None)
-    if home is None:
-        return tree
-    if isinstance(home, NamedSharding):
-        home = NamedSharding(home.mesh, PartitionSpec())
-    return jax.tree.map(lambda x: x if _is_placed(x) else jax.device_put(x, home), tree)
+def _placement(x: Any) -> Sharding | None:
+    is_known = isinstance(x, Array) and not isinstance(x, jax.core.Tracer)
+    return x.sharding if is_known and x.committed else None
 
 
 def train_step(
@@ -83,7 +111,7 @@ def train_step(
     accumulate: int = 1,
     weight: Callable[..., Any] | None = None,
     donate: bool = False,
-) -> jax.stages.Wrapped:
+) -> TrainStep:
     """A jitted `step(state, *batch)`, which returns the next state and the loss.
 
     It calls `loss(params, *batch)`. A loss with a parameter named `key` also gets a fresh key.
@@ -111,11 +139,6 @@ def train_step(
         evaluate = partial(_accumulated, objective, accumulate, weight)
 
     def step(state: TrainState, *batch: Any) -> tuple[TrainState, Any]:
-        if not isinstance(state, TrainState):
-            raise TypeError(
-                f"the step takes a TrainState first, not a {type(state).__name__}: "
-                "make one with fvjp.TrainState.create(params, optimizer)"
-            )
         key, drawn = jax.random.split(state.key)
         at = partial(evaluate, model_state=state.model_state, key=drawn, batch=batch)
         (value, (model_state, aux)), grads = at(state.params)
@@ -132,7 +155,7 @@ def train_step(
         stepped = TrainState(params, opt_state, state.step + 1, key, model_state)
         return jax.tree.map(_settled, stepped), (value, aux) if has_aux else value
 
-    return jax.jit(step, donate_argnums=(0,) if donate else ())
+    return TrainStep(step, donate)
 
 
 def _objective(

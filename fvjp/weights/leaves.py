@@ -1,0 +1,106 @@
+"""Moves one leaf between the host, where files are, and the devices."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import multihost_utils
+
+from fvjp._core import Box, is_floating, is_integer
+from fvjp._tensor.arrays import from_torch
+from fvjp._tensor.conversions import require_in_range
+
+
+class Stored(NamedTuple):
+    values: np.ndarray[Any, Any]
+    key_impl: str | None = None
+    """For random keys, their generator's name. `values` is then their `key_data`."""
+
+
+def is_key(x: Any) -> bool:
+    return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def spans_processes(x: Any) -> bool:
+    return isinstance(x, Array) and not x.is_fully_addressable
+
+
+def store(leaf: Any, name: str) -> Stored:
+    """The leaf's values on the host. Every process takes part for a leaf that spans several."""
+    x = from_torch(leaf.data if isinstance(leaf, Box) else leaf)
+    if isinstance(x, jax.core.Tracer):
+        raise TypeError(f"{name!r} is traced and has no value yet: store it outside jit and grad")
+    if not isinstance(x, Array | np.ndarray | np.generic | int | float):
+        raise TypeError(f"{name!r} is a {type(x).__name__}, not a tensor, an array or a number")
+    key_impl = None
+    if isinstance(x, Array) and is_key(x):
+        key_impl, x = str(jax.random.key_impl(x)), jax.random.key_data(x)
+    if spans_processes(x):
+        x = multihost_utils.process_allgather(x, tiled=True)
+    values = np.asarray(x, order="C")  # safetensors writes the buffer as it lies.
+    if not (jnp.issubdtype(values.dtype, jnp.number) or values.dtype == bool):
+        raise TypeError(f"{name!r} has dtype {values.dtype}, which cannot be stored")
+    return Stored(values.astype(values.dtype.newbyteorder("="), copy=False), key_impl)
+
+
+def restore(stored: Stored, name: str) -> Array:
+    """A JAX array on the default device."""
+    x = jnp.array(_narrowed(stored.values, name))
+    return jax.random.wrap_key_data(x, impl=stored.key_impl) if stored.key_impl else x
+
+
+def restore_like(stored: Stored, like: Any, name: str) -> Any:
+    """A leaf of the same kind, shape, dtype and sharding as `like`."""
+    if isinstance(like, Box):
+        return type(like)(restore_like(stored, like.data, name))
+    values, key_impl = stored
+    if is_key(like) != bool(key_impl):
+        found, wanted = ("a random key", "an array") if key_impl else ("an array", "a random key")
+        raise TypeError(f"{name!r} is {found}, but {wanted} is expected")
+    shape = values.shape[:-1] if key_impl else values.shape
+    if shape != np.shape(like):
+        raise ValueError(f"{name!r} has shape {shape}, but {np.shape(like)} is expected")
+    if isinstance(like, int | float):
+        return values.item()
+    if isinstance(like, np.ndarray | np.generic):
+        return _cast(values, like.dtype, name)[()].copy()
+    if not key_impl:
+        values = _cast(_narrowed(values, name), like.dtype, name)
+
+    if like.sharding is None or (isinstance(like, Array) and not like.committed):
+        x = jnp.array(values)
+    else:  # Each process puts only its own shards on devices.
+        x = jax.make_array_from_callback(values.shape, like.sharding, lambda i: values[i].copy())
+    return jax.random.wrap_key_data(x, impl=key_impl) if key_impl else x
+
+
+def _narrowed(values: np.ndarray[Any, Any], name: str) -> np.ndarray[Any, Any]:
+    """64-bit values in 32 bits where `jax_enable_x64` is off. Floats round; nothing overflows."""
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(values.dtype))
+    if dtype == values.dtype:
+        return values
+    require_in_range(values, dtype, repr(name))
+    with np.errstate(over="ignore"):
+        narrow = values.astype(dtype)
+    lost = values[np.isinf(narrow) & np.isfinite(values)]
+    if lost.size:
+        raise ValueError(
+            f"{name!r} holds {lost[0]}, which does not fit {dtype}; "
+            "64-bit floats need jax_enable_x64"
+        )
+    return narrow
+
+
+def _cast(values: np.ndarray[Any, Any], dtype: np.dtype[Any], name: str) -> np.ndarray[Any, Any]:
+    """`values` in `dtype`, which must be of the same kind and hold them exactly."""
+    if is_integer(values.dtype) and is_integer(dtype):
+        require_in_range(values, dtype, repr(name))
+    elif values.dtype != dtype and not (
+        is_floating(values.dtype) and is_floating(dtype) and dtype.itemsize > values.itemsize
+    ):
+        raise TypeError(
+            f"{name!r} is {values.dtype}, but {dtype} is expected: load it as it is, then cast it"
+        )
+    return values.astype(dtype, copy=False)
