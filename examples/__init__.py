@@ -1,0 +1,1 @@
+"""Whole programs written with fvjp. Run one with `python -m examples.NAME`."""
