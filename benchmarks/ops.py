@@ -40,7 +40,7 @@ def conv2d(
     rng: Random, shape: Shape, out: int, kernel: int, stride: int = 1, groups: int = 1
 ) -> Workload:
     w = normal(rng, out, shape[1] // groups, kernel, kernel)
-    options = {"stride": stride, "padding": kernel // 2, "groups": groups}
+    options: dict[str, Any] = {"stride": stride, "padding": kernel // 2, "groups": groups}
     positions = shape[0] * math.prod(math.ceil(size / stride) for size in shape[2:])
     return _workload(
         f"{label(shape)} to {out}, kernel {kernel}",
@@ -58,7 +58,7 @@ def depthwise(rng: Random, shape: Shape, kernel: int) -> Workload:
 
 def conv_transpose2d(rng: Random, shape: Shape, out: int, kernel: int) -> Workload:
     w = normal(rng, shape[1], out, kernel, kernel)
-    options = {"stride": 2, "padding": (kernel - 1) // 2}
+    options: dict[str, Any] = {"stride": 2, "padding": (kernel - 1) // 2}
     return _workload(
         f"{label(shape)} to {out}, kernel {kernel}",
         "conv_transpose2d",
@@ -70,7 +70,7 @@ def conv_transpose2d(rng: Random, shape: Shape, out: int, kernel: int) -> Worklo
 
 
 def max_pool2d(rng: Random, shape: Shape, *, kernel: int) -> Workload:
-    options = {"kernel_size": kernel, "stride": 2, "padding": (kernel - 1) // 2}
+    options: dict[str, Any] = {"kernel_size": kernel, "stride": 2, "padding": (kernel - 1) // 2}
     in_jax = partial(plain.max_pool2d, **options)
     return _workload(label(shape), "max_pool2d", _with(**options), in_jax, (normal(rng, *shape),))
 

@@ -76,7 +76,7 @@ class JaxRun:
 
         saved = jax.make_jaxpr(pullback)(*self._args[:2]).jaxpr.outvars
         distinct = {var for var in saved if not isinstance(var, Literal)}
-        return sum(var.aval.size * var.aval.dtype.itemsize for var in distinct)  # type: ignore[attr-defined]
+        return sum(var.aval.size * var.aval.dtype.itemsize for var in distinct)
 
     def least_bytes_moved(self) -> int:
         """Each argument read once, and the result and each gradient written once."""

@@ -59,7 +59,7 @@ def resnet18(
 ) -> Workload:
     params, stats = _draw(rng, _shapes(partial(resnet.random_params, config=config)))
     data = normal(rng, batch, 3, side, side), rng.integers(config.num_classes, size=batch)
-    ours = _on_tensors(lambda *args: resnet.loss(*args, config=config)[0])
+    ours = _on_tensors(lambda p, x, labels, stats: resnet.loss(p, x, labels, stats, config)[0])
     return Workload(
         label(data[0].shape),
         Version(ours, (params,), (*data, stats)),
@@ -85,7 +85,7 @@ def distilgpt2(
 ) -> Workload:
     params = _draw(rng, _shapes(partial(gpt2.random_params, config=config)))
     arrays = (params,), (rng.integers(config.vocab_size, size=(batch, length)),)
-    sizes = {"layers": config.n_layer, "heads": config.n_head}
+    sizes: dict[str, Any] = {"layers": config.n_layer, "heads": config.n_head}
     # For each token: 12 square matrices a layer, the head, and half of the scores twice.
     products = config.n_embd * (config.n_layer * (12 * config.n_embd + length) + config.vocab_size)
     return Workload(

@@ -161,6 +161,12 @@ DIFFERENCES = [
         adapt=_with_key,
     ),
     Difference(
+        "`hardsigmoid`'s slope",
+        "PyTorch's float64 gradient is 1/6 rounded to float32. Checked against the exact 1/6.",
+        _among("hardsigmoid"),
+        _spelled,
+    ),
+    Difference(
         "chunking options",
         "`linear_cross_entropy` chooses its own blocks, so it is called without `options`.",
         lambda call: call.op == "linear_cross_entropy" and "options" in call.kwargs,
