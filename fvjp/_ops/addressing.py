@@ -98,7 +98,7 @@ def size_along(x: Array, dim: int) -> int:
 
 def implausible(dtype: np.dtype[Any]) -> Any:
     """What stands for an entry out of range in a dtype that has no NaN, as in JAX's gather."""
-    if dtype == bool:
+    if dtype == np.bool_:
         return True
     limits = np.iinfo(dtype)
     return dtype.type(limits.min or limits.max)

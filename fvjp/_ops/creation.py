@@ -18,16 +18,14 @@ from fvjp._core import (
     default_int,
     is_floating,
     is_integer,
-    is_scalar,
     op,
 )
-from fvjp._ops.reshaping import one_shape
 
-Device: TypeAlias = Any
+Device: TypeAlias = jax.Device | Sharding | str  # type: ignore[name-defined]
 """A `jax.Device`, a sharding, or a name such as `"cuda:1"`."""
 
 
-def as_device(device: Device) -> Any:
+def as_device(device: Device | None) -> Any:
     """The device or sharding that a user's `device=` argument stands for."""
     if device is None or isinstance(device, jax.Device | Sharding):
         return device
@@ -38,7 +36,7 @@ def as_device(device: Device) -> Any:
         raise ValueError(f"there is no device {device!r}; JAX has {jax.local_devices()}") from None
 
 
-def _placed(x: Array, device: Device) -> Array:
+def placed(x: Array, device: Device | None) -> Array:
     return x if device is None else jax.device_put(x, as_device(device))
 
 
@@ -67,20 +65,26 @@ def _sizes(shape: Sequence[int]) -> Shape:
     return tuple(shape)
 
 
+def _one_shape(sizes: tuple[Any, ...], size: Sequence[int] | None) -> Any:
+    """The sizes of `zeros(2, 3)`, `zeros((2, 3))` or `zeros(size=(2, 3))`."""
+    given = sizes if size is None else (*sizes, size)
+    return given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
+
+
 @op(jit=False)
 def full(
     size: Sequence[int],
     fill_value: Array | float,
     *,
     dtype: DType | None = None,
-    device: Device = None,
+    device: Device | None = None,
 ) -> Array:
     """A tensor filled with one value, which gives the dtype unless `dtype` does.
 
     Backward: the sum of `g`, to a `fill_value` that is a tensor.
     """
     own = jax.dtypes.result_type(fill_value)
-    default = DEFAULT_FLOAT if is_floating(own) and is_scalar(fill_value) else own
+    default = DEFAULT_FLOAT if is_floating(own) else default_int() if is_integer(own) else own
     fill = as_fill(fill_value, as_dtype(default if dtype is None else dtype), "fill_value")
     return jnp.full(_sizes(size), fill, fill.dtype, device=as_device(device))
 
@@ -90,13 +94,13 @@ def zeros(
     *sizes: int | Sequence[int],
     size: Sequence[int] | None = None,
     dtype: DType | None = None,
-    device: Device = None,
+    device: Device | None = None,
 ) -> Array:
     """A tensor of zeros, float32 unless `dtype` is given.
 
     No gradient.
     """
-    return full(one_shape(sizes, size), 0.0, dtype=dtype, device=device)
+    return full(_one_shape(sizes, size), 0.0, dtype=dtype, device=device)
 
 
 @op(jit=False)
@@ -104,18 +108,22 @@ def ones(
     *sizes: int | Sequence[int],
     size: Sequence[int] | None = None,
     dtype: DType | None = None,
-    device: Device = None,
+    device: Device | None = None,
 ) -> Array:
     """A tensor of ones, float32 unless `dtype` is given.
 
     No gradient.
     """
-    return full(one_shape(sizes, size), 1.0, dtype=dtype, device=device)
+    return full(_one_shape(sizes, size), 1.0, dtype=dtype, device=device)
 
 
 @op(jit=False)
 def full_like(
-    input: Array, fill_value: Array | float, *, dtype: DType | None = None, device: Device = None
+    input: Array,
+    fill_value: Array | float,
+    *,
+    dtype: DType | None = None,
+    device: Device | None = None,
 ) -> Array:
     """A tensor filled with one value, with the shape, dtype and placement of `input`.
 
@@ -127,7 +135,7 @@ def full_like(
 
 
 @op(jit=False)
-def zeros_like(input: Array, *, dtype: DType | None = None, device: Device = None) -> Array:
+def zeros_like(input: Array, *, dtype: DType | None = None, device: Device | None = None) -> Array:
     """Zeros with the shape, dtype and placement of `input`.
 
     No gradient.
@@ -136,7 +144,7 @@ def zeros_like(input: Array, *, dtype: DType | None = None, device: Device = Non
 
 
 @op(jit=False)
-def ones_like(input: Array, *, dtype: DType | None = None, device: Device = None) -> Array:
+def ones_like(input: Array, *, dtype: DType | None = None, device: Device | None = None) -> Array:
     """Ones with the shape, dtype and placement of `input`.
 
     No gradient.
@@ -146,7 +154,7 @@ def ones_like(input: Array, *, dtype: DType | None = None, device: Device = None
 
 @op(jit=False)
 def eye(
-    n: int, m: int | None = None, *, dtype: DType | None = None, device: Device = None
+    n: int, m: int | None = None, *, dtype: DType | None = None, device: Device | None = None
 ) -> Array:
     """An `n` by `m` matrix with ones on its diagonal.
 
@@ -154,7 +162,7 @@ def eye(
     """
     rows, columns = _sizes((n, n if m is None else m))
     found = DEFAULT_FLOAT if dtype is None else as_dtype(dtype)
-    return _placed(jnp.eye(rows, columns, dtype=found), device)
+    return placed(jnp.eye(rows, columns, dtype=found), device)
 
 
 @op(jit=False)
@@ -164,7 +172,7 @@ def arange(
     step: float = 1,
     *,
     dtype: DType | None = None,
-    device: Device = None,
+    device: Device | None = None,
 ) -> Array:
     """`start`, `start + step` and so on, up to but not including `end`. A lone number is `end`.
 
@@ -172,22 +180,24 @@ def arange(
     """
     if end is None:
         start, end = 0, start
-    if step == 0 or not all(map(math.isfinite, (start, end, step))):
-        raise ValueError(f"the range must be finite with a nonzero step, not {(start, end, step)}")
-    if (end - start) * step < 0:
-        raise ValueError(f"step {step} leads from start {start} away from end {end}")
+    if not all(map(math.isfinite, (start, end, step))):
+        raise ValueError(f"start, end and step must be finite, not {start}, {end} and {step}")
+    if step == 0 or (end - start) * step < 0:
+        raise ValueError(f"step {step} does not lead from start {start} to end {end}")
     is_whole = all(isinstance(number, int) for number in (start, end, step))
     default = default_int() if is_whole else DEFAULT_FLOAT
     found = default if dtype is None else as_dtype(dtype)
     count = -int((start - end) // step) if is_whole else math.ceil((end - start) / step)
     if is_integer(found):
+        if start % 1 or step % 1:
+            raise ValueError(f"start and step must be whole for {found}, not {start} and {step}")
         start, step = int(start), int(step)
     for value in (start, start + step * (count - 1)) if count else ():
         _require_in_range(value, found, "the value")
     if is_integer(found) and (start, step) == (0, 1):
-        return _placed(jnp.arange(count, dtype=found), device)
+        return placed(jnp.arange(count, dtype=found), device)
     # In 64 bits on the host, so that each value is rounded once.
-    return _placed(jnp.asarray((start + step * np.arange(count)).astype(found)), device)
+    return placed(jnp.asarray((start + step * np.arange(count)).astype(found)), device)
 
 
 @op(jit=False)
@@ -197,7 +207,7 @@ def linspace(
     steps: int,
     *,
     dtype: DType | None = None,
-    device: Device = None,
+    device: Device | None = None,
 ) -> Array:
     """`steps` evenly spaced values from `start` to `end`, both included.
 
@@ -217,4 +227,4 @@ def linspace(
     step, i = (last - first) / max(steps - 1, 1), xp.arange(steps, dtype=float)
     # Each half counts from its own end, so both ends are exact.
     values = xp.where(i < max(steps // 2, 1), first + step * i, last - step * (steps - 1 - i))
-    return _placed(jax.lax.stop_gradient(jnp.asarray(values.astype(found))), device)
+    return placed(jax.lax.stop_gradient(jnp.asarray(values.astype(found))), device)

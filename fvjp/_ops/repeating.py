@@ -21,7 +21,7 @@ from fvjp._core import (
 )
 from fvjp._ops.addressing import Layout, known
 from fvjp._ops.gathering import take
-from fvjp._ops.reshaping import one_shape, replaced, reshaped
+from fvjp._ops.reshaping import replaced, reshaped
 
 
 @rule(widen=False)
@@ -55,12 +55,12 @@ def broadcast_to(input: Array, size: Sequence[int]) -> Array:
 
 
 @op
-def expand(input: Array, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Array:
-    """`broadcast_to`, with the sizes given one by one or as a sequence.
+def expand(input: Array, size: Sequence[int]) -> Array:
+    """`broadcast_to`, as a method.
 
     Backward: that of `broadcast_to`.
     """
-    return broadcast_to(input, one_shape(sizes, size))
+    return broadcast_to(input, size)
 
 
 @op
@@ -89,17 +89,14 @@ def tile(input: Array, dims: Sequence[int]) -> Array:
 
 
 @op
-def repeat(
-    input: Array, *sizes: int | Sequence[int], repeats: Sequence[int] | None = None
-) -> Array:
+def repeat(input: Array, repeats: Sequence[int]) -> Array:
     """`tile`, with a number of copies for every dim.
 
     Backward: that of `tile`.
     """
-    counts = one_shape(sizes, repeats)
-    if len(counts) < input.ndim:
-        raise ValueError(f"repeats {counts} must cover every dim of input of shape {input.shape}")
-    return tile(input, counts)
+    if len(repeats) < input.ndim:
+        raise ValueError(f"repeats {repeats} must cover every dim of input of shape {input.shape}")
+    return tile(input, repeats)
 
 
 @op(jit=False)

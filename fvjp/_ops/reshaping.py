@@ -2,22 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import jax
 from jax import Array
 
-from fvjp._core import DType, Shape, as_dtype, canonical_dim, canonical_dims, op, rule
-
-
-def one_shape(sizes: tuple[Any, ...], keyword: Sequence[int] | None = None) -> Shape:
-    """The sizes of `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`."""
-    if keyword is not None:
-        sizes = (*sizes, keyword)
-    shape = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple) else sizes
-    if any(type(size) is not int for size in shape):
-        raise TypeError(f"the sizes must be ints, or one sequence of ints, not {shape}")
-    return shape
+from fvjp._core import Shape, canonical_dim, canonical_dims, op, rule
 
 
 def require_dim(dim: int, x: Array) -> int:
@@ -71,17 +59,12 @@ def reshape(input: Array, shape: Sequence[int]) -> Array:
 
 
 @op
-def view(
-    input: Array, *shape: int | Sequence[int] | DType, size: Sequence[int] | None = None
-) -> Array:
-    """`reshape`, for any layout of `input`. Given a dtype, the same bits read as that dtype.
+def view(input: Array, size: Sequence[int]) -> Array:
+    """`reshape`. Unlike PyTorch's, it works on a transposed tensor too.
 
-    Backward: that of `reshape`. No gradient passes a change of dtype.
+    Backward: that of `reshape`.
     """
-    if len(shape) == 1 and not isinstance(shape[0], int | float | Sequence):
-        dtype = as_dtype(shape[0])
-        return input if dtype == input.dtype else jax.lax.stop_gradient(input).view(dtype)
-    return reshape(input, one_shape(shape, size))
+    return reshape(input, size)
 
 
 @op

@@ -1,0 +1,180 @@
+"""Ops that write entries at given indices."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fvjp._core import (
+    broadcasts_to,
+    canonical_dim,
+    check_indices,
+    is_floating,
+    is_scalar,
+    op,
+    require_same_dtype,
+    staged,
+)
+from fvjp._ops.addressing import Layout, addresses, size_along
+from fvjp._ops.creation import as_fill
+from fvjp._ops.gathering import require_paired
+from fvjp._ops.merging import merge
+from fvjp._ops.reshaping import replaced
+from fvjp._ops.subscripts import coordinates, is_mask, require_broadcast
+
+
+@op(jit=False)
+def scatter(
+    input: Array,
+    dim: int,
+    index: Array,
+    src: Array | float | None = None,
+    *,
+    value: Array | float | None = None,
+    reduce: Literal["add", "multiply"] | None = None,
+) -> Array:
+    """For `dim=0`, `input` with `y[index[i][j]][j] = src[i][j]`, and likewise for other dims.
+
+    `src` may be a number, also called `value`. Of several writes to one place the last stays, on
+    every device.
+
+    Backward: each entry of `g` goes to the value that stands there in the result, so one that was
+    overwritten gets 0. With `reduce`, that of `scatter_reduce`.
+    """
+    if (src is None) == (value is None):
+        raise TypeError("give either src or value")
+    check_indices(index, size_along(input, dim), "index")
+    how = {None: "set", "add": "sum", "multiply": "prod"}[reduce]
+    if src is None or is_scalar(src):
+        src = as_fill(value if src is None else src, input.dtype, "value")
+        return _scatter(input, dim, index, src, how, is_fill=True)
+    return _scatter(input, dim, index, src, how)
+
+
+@op(jit=False)
+def scatter_add(input: Array, dim: int, index: Array, src: Array) -> Array:
+    """`scatter`, adding `src` to what is there. Half precision accumulates in float32.
+
+    Backward: `g` to `input`, and `gather(g, dim, index)` to `src`.
+    """
+    check_indices(index, size_along(input, dim), "index")
+    return _scatter(input, dim, index, src, "sum")
+
+
+@op(jit=False)
+def scatter_reduce(
+    input: Array,
+    dim: int,
+    index: Array,
+    src: Array,
+    reduce: Literal["sum", "prod", "mean", "amax", "amin"],
+    *,
+    include_self: bool = True,
+) -> Array:
+    """`scatter`, reducing all that lands on one place, with or without what was there.
+
+    Backward: that of the reduction at each place. `"prod"` gives each factor the product of the
+    others, which is exact with zeros. Ties in `"amax"` and `"amin"` share equally, and an entry
+    that `include_self=False` leaves out takes no share.
+    """
+    check_indices(index, size_along(input, dim), "index")
+    return _scatter(input, dim, index, src, reduce, include_self)
+
+
+@staged
+def _scatter(
+    input: Array,
+    dim: int,
+    index: Array,
+    src: Array,
+    how: str,
+    include_self: bool = True,
+    is_fill: bool = False,
+) -> Array:
+    dim = canonical_dim(dim, input.ndim)
+    require_same_dtype(input=input, src=src)
+    if index.size == 0:
+        return input
+    if is_fill:
+        src = jnp.broadcast_to(src, index.shape)
+    require_paired(index, input, "input", dim)
+    require_paired(index, src, "src", None)
+    x, index, src = jnp.atleast_1d(input, index, src)
+    corner = (0,) * x.ndim
+    reached = lax.slice(x, corner, replaced(index.shape, dim, x.shape[dim]))
+    at, entries = addresses([index], [x.shape[dim]]), lax.slice(src, corner, index.shape)
+    y = merge(how, reached, at, entries, Layout((dim,), paired=True), include_self)
+    y = y if y.shape == x.shape else lax.dynamic_update_slice(x, y, corner)
+    return y.reshape(input.shape)
+
+
+@op(jit=False)
+def index_add(input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1) -> Array:
+    """`input`, with `alpha` times slice `i` of `source` added to its slice `index[i]`.
+
+    Backward: `g` to `input`, and `alpha·index_select(g, dim, index)` to `source`.
+    """
+    check_indices(index, size_along(input, dim), "index")
+    return _index_add(input, dim, index, source, alpha)
+
+
+@staged
+def _index_add(input: Array, dim: int, index: Array, source: Array, alpha: float) -> Array:
+    dim = canonical_dim(dim, input.ndim)
+    require_same_dtype(input=input, source=source)
+    if index.ndim > 1:
+        raise ValueError(f"index must be a vector, not of shape {index.shape}")
+    x, entries = jnp.atleast_1d(input, source)
+    if entries.shape != (wanted := replaced(x.shape, dim, index.size)):
+        raise ValueError(
+            f"source must have shape {wanted}, for input of shape {input.shape} and "
+            f"{index.size} indices along dim {dim}, not {source.shape}"
+        )
+    if not is_floating(x.dtype) and alpha % 1:
+        raise TypeError(f"alpha must be whole for {x.dtype}, not {alpha}")
+    if alpha != 1:
+        entries = entries * (alpha if is_floating(x.dtype) else np.asarray(alpha).astype(x.dtype))
+    at = addresses([index.ravel()], [x.shape[dim]])
+    return merge("sum", x, at, entries, Layout((dim,), dim)).reshape(input.shape)
+
+
+@op(jit=False)
+def index_put(
+    input: Array, indices: Sequence[Array], values: Array, accumulate: bool = False
+) -> Array:
+    """The pure form of `input[indices] = values`, or of `+=` with `accumulate`.
+
+    `indices` are integer tensors or known masks, for the leading dims. Of several writes to one
+    place the last stays; with `accumulate` they add up.
+
+    Backward: that of `scatter`, or with `accumulate` that of `scatter_add`.
+    """
+    shape = np.shape(input)
+    if len(indices) == 1 and is_mask(indices[0]) and indices[0].ndim == 0:
+        return index_put(input[None], [indices[0][None]], values, accumulate)[0]
+    needed = sum(np.ndim(index) if is_mask(index) else 1 for index in indices)
+    if not indices or needed > len(shape):
+        raise IndexError(f"got indices for {needed} dims of a tensor of shape {shape}")
+    found: list[Array] = []
+    for index in indices:
+        if is_mask(index):
+            found += coordinates(index, shape[len(found) :][: index.ndim])
+        else:
+            check_indices(index, shape[len(found)], "index", negative=True)
+            found.append(index)
+    if is_scalar(values):
+        values = as_fill(values, input.dtype, "values")
+    return _index_put(input, found, values, accumulate)
+
+
+@staged
+def _index_put(x: Array, indices: Sequence[Array], values: Array, accumulate: bool) -> Array:
+    require_same_dtype(input=x, values=values)
+    require_broadcast(indices)
+    layout, index = Layout(tuple(range(len(indices)))), addresses(indices, x.shape, wrap=True)
+    shape = layout.entries_shape(x.shape, index)
+    if not broadcasts_to(values.shape, shape):
+        raise ValueError(f"values of shape {values.shape} do not broadcast to the indexed {shape}")
+    return merge("sum" if accumulate else "set", x, index, jnp.broadcast_to(values, shape), layout)

@@ -1,0 +1,35 @@
+"""Samples of the products."""
+
+from fvjp._samples.sample import Sample, integers, normal
+
+TABLE = [
+    Sample("matmul", normal(2, 2, 3), normal(3, 4)),
+    Sample("matmul", normal(2, 1, 2, 3), normal(3, 3, 4)),
+    Sample("matmul", normal(3), normal(2, 3, 4)),
+    Sample("matmul", normal(2, 2, 3), normal(3)),
+    Sample("matmul", normal(2, 0), normal(0, 3)),
+    Sample("matmul", integers(9, 2, 3), integers(9, 3, 2)),
+    Sample("linear", normal(2, 3), normal(4, 3), normal(4)),
+    Sample("linear", normal(2, 2, 3), normal(4, 3)),
+    Sample("linear", normal(2, 3), normal(4, 3), normal(2, 1)),
+    Sample("linear", normal(2, 3), normal(3)),
+    Sample("linear", normal(0, 3), normal(4, 3), normal(4)),
+    Sample("mm", normal(2, 3), normal(3, 4)),
+    Sample("bmm", normal(2, 2, 3), normal(2, 3, 2)),
+    Sample("mv", normal(2, 3), normal(3)),
+    Sample("dot", normal(3), normal(3)),
+    Sample("outer", normal(2), normal(3)),
+    Sample("outer", integers(9, 2), normal(1)),
+    Sample("addmm", normal(4), normal(2, 3), normal(3, 4), beta=0.5, alpha=-2),
+    Sample("addmm", normal(2, 1), normal(2, 3), normal(3, 4), beta=0),
+    Sample("baddbmm", normal(2, 1, 2), normal(2, 2, 3), normal(2, 3, 2), beta=2, alpha=0.5),
+    Sample("tensordot", normal(2, 3, 2), normal(3, 2, 2)),
+    Sample("tensordot", normal(2, 3, 1), normal(4, 2, 3), ([1, 2], [-1, 0])),
+    Sample("tensordot", normal(2), normal(3), 0),
+    Sample("einsum", "bij,bjk->bki", normal(2, 2, 3), normal(2, 3, 2)),
+    Sample("einsum", "...ij,...j", normal(2, 1, 2, 3), normal(4, 3)),
+    Sample("einsum", "iji,jB", normal(2, 3, 2), normal(1, 4)),
+    Sample("einsum", "i...ii->...i", normal(2, 3, 2, 2)),
+    Sample("einsum", "ij, jk, k, l -> li", [normal(2, 3), normal(3, 4), normal(4), normal(2)]),
+    Sample("einsum", normal(2, 3), [..., 30], normal(3, 4), [30, 2], [2, ...]),
+]
