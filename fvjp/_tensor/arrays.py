@@ -33,7 +33,7 @@ def to_array(data: Any, dtype: DType | None) -> Array:
     leaves = jax.tree.leaves(data)
     is_on_device = isinstance(data, Array) or any(isinstance(x, jax.core.Tracer) for x in leaves)
     values = jnp.asarray(data) if is_on_device else np.array(data)
-    if values.dtype == object and leaves and all(type(leaf) is int for leaf in leaves):
+    if values.dtype == object and any(type(x) is int and x.bit_length() > 63 for x in leaves):
         raise ValueError(f"tensor: {max(leaves, key=abs)} does not fit any integer dtype")
     if not (jnp.issubdtype(values.dtype, jnp.number) or values.dtype == bool):
         raise TypeError(f"tensor: data must be numbers or nested sequences of them, not {data!r}")

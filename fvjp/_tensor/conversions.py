@@ -1,7 +1,7 @@
 """From a tensor to another dtype, another device, NumPy and Python."""
 
 import builtins
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,22 +10,10 @@ from jax import Array
 from jax.sharding import Sharding
 
 from fvjp._core import Box, DType, as_dtype, is_floating, is_integer
+from fvjp._ops.creation import Device, placed
 from fvjp._tensor import dtypes
 
-Device: TypeAlias = jax.Device | Sharding | str  # type: ignore[name-defined]
-
 _PLATFORMS = ("cpu", "cuda", "gpu", "tpu")
-
-
-def placed(x: Array, device: Device | None) -> Array:
-    """`x` on a device, given as JAX's or by PyTorch's name for it, or with a sharding."""
-    if isinstance(device, str):
-        platform, _, index = device.partition(":")
-        devices = jax.local_devices(backend=platform)
-        if index and not (index.isdigit() and int(index) < len(devices)):
-            raise ValueError(f"there is no device {device!r}: {platform} has {len(devices)}")
-        device = devices[int(index or 0)]
-    return x if device is None else jax.device_put(x, device)
 
 
 def _is_device(target: Any) -> bool:
@@ -57,8 +45,8 @@ class Conversions(Box):
 
     def to(
         self,
-        *targets: DType | Device | Box | Array,
-        device: Device | None = None,
+        *targets: DType | Device,
+        device: Device = None,
         dtype: DType | None = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,

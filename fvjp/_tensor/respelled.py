@@ -6,8 +6,8 @@ from typing import Any, Self, SupportsIndex, TypeAlias
 import numpy as np
 
 from fvjp._core import Box, DType, canonical_dim
+from fvjp._ops.creation import Device
 from fvjp._tensor import _late as ops
-from fvjp._tensor.conversions import Device, placed
 from fvjp._tensor.operand import Operand, call
 
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -104,18 +104,18 @@ class Respelled(Box):
         fill_value: float,
         *,
         dtype: DType | None = None,
-        device: Device | None = None,
+        device: Device = None,
     ) -> Self:
         """A tensor of `fill_value`, by default of this tensor's dtype."""
-        filled = call(ops.full, size, fill_value, dtype=self.data.dtype if dtype is None else dtype)
-        return type(self)(placed(filled, device))
+        dtype = self.data.dtype if dtype is None else dtype
+        return type(self)(call(ops.full, size, fill_value, dtype=dtype, device=device))
 
     def new_zeros(
         self,
         *sizes: Ints,
         size: Ints | None = None,
         dtype: DType | None = None,
-        device: Device | None = None,
+        device: Device = None,
     ) -> Self:
         """A tensor of zeros, by default of this tensor's dtype."""
         return self.new_full(_gathered("new_zeros", sizes, size), 0, dtype=dtype, device=device)
@@ -125,7 +125,7 @@ class Respelled(Box):
         *sizes: Ints,
         size: Ints | None = None,
         dtype: DType | None = None,
-        device: Device | None = None,
+        device: Device = None,
     ) -> Self:
         """A tensor of ones, by default of this tensor's dtype."""
         return self.new_full(_gathered("new_ones", sizes, size), 1, dtype=dtype, device=device)

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from fvjp._core import DType, Shape, canonical_dim
+from fvjp._ops.creation import Device, placed
 from fvjp._tensor.arrays import to_array
-from fvjp._tensor.conversions import Conversions, Device, placed
+from fvjp._tensor.conversions import Conversions
 from fvjp._tensor.methods import OpMethods
 from fvjp._tensor.operators import Operators
 from fvjp._tensor.refusals import frozen, missing
@@ -38,7 +39,7 @@ class Tensor(Operators, Conversions, Respelled, OpMethods):
         return self.data.dtype
 
     @property
-    def device(self) -> Device | None:
+    def device(self) -> Device:
         """The device, or the sharding over several. `None` while traced: JAX then places it."""
         return None if isinstance(self.data, jax.core.Tracer) else self.data.device
 
@@ -68,7 +69,7 @@ class Tensor(Operators, Conversions, Respelled, OpMethods):
         return type(self)(jax.lax.stop_gradient(self.data))
 
     def new_tensor(
-        self, data: Any, *, dtype: DType | None = None, device: Device | None = None
+        self, data: Any, *, dtype: DType | None = None, device: Device = None
     ) -> "Tensor":
         """`fvjp.tensor`, by default in this tensor's dtype."""
         return tensor(data, dtype=self.dtype if dtype is None else dtype, device=device)
@@ -107,7 +108,7 @@ jax.tree_util.register_dataclass(Tensor, data_fields=["data"], meta_fields=[])
 def tensor(
     data: Any,
     dtype: DType | None = None,
-    device: Device | None = None,
+    device: Device = None,
     *,
     requires_grad: bool = False,
 ) -> Tensor:

@@ -1,10 +1,11 @@
 """A pytree's structure as JSON, so that a file can be loaded without an example of it.
 
-A node is `null`, or an object with one entry: `{"dict": [[key, node], ...]}`, `{"list": [...]}`,
-`{"tuple": [...]}`, or a leaf's kind and name, such as `{"tensor": "layers.0.weight"}`. No class is
-recorded, so loading runs no code: any other container comes back as a dict of its fields.
+A node is `null`, or an object with one entry: "dict" or "ordered" with `[key, node]` pairs,
+"list" or "tuple" with nodes, or a leaf's kind with its name, as in `{"tensor": "0.weight"}`. No
+class is recorded, so loading runs no code: any other container comes back as a dict of its fields.
 """
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,7 +28,8 @@ def outline(tree: Any, path: tuple[Any, ...] = ()) -> Any:
     }
     if type(tree) in (list, tuple):
         return {type(tree).__name__: list(children.values())}
-    return {"dict": [[_plain_key(key), child] for key, child in children.items()]}
+    kind = "ordered" if isinstance(tree, OrderedDict) else "dict"
+    return {kind: [[_plain_key(key), child] for key, child in children.items()]}
 
 
 def _kind(leaf: Any) -> str:
@@ -49,6 +51,8 @@ def rebuilt(node: Any, stored: Mapping[str, Stored]) -> Any:
             return None
         case {"dict": children}:
             return {key: rebuilt(child, stored) for key, child in children}
+        case {"ordered": children}:
+            return OrderedDict(rebuilt({"dict": children}, stored))
         case {"list": children}:
             return [rebuilt(child, stored) for child in children]
         case {"tuple": children}:
