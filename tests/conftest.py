@@ -6,8 +6,11 @@ from hypothesis import HealthCheck, settings
 
 jax.config.update("jax_num_cpu_devices", 4)
 # The tests' time goes into compiling thousands of small programs. XLA's own rewrites, which can
-# change the numbers, stay on; only LLVM is told not to try hard.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+# change the numbers, stay on; only its code generator is told not to try hard.
+_flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+if jax.__version_info__ < (0, 11):
+    _flags.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join(_flags)
 
 settings.register_profile(
     "fvjp",

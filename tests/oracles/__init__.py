@@ -60,7 +60,7 @@ def torch_results(function, arrays):
     grads = torch.autograd.grad(sum(terms), xs, materialize_grads=True) if terms else None
     return (
         [y.detach().numpy() for y in ys],
-        [g.numpy() for g in grads] if grads else [np.zeros_like(x) for x in arrays],
+        [g.detach().numpy() for g in grads] if grads else [np.zeros_like(x) for x in arrays],
     )
 
 

@@ -1,0 +1,177 @@
+"""A classifier's last layer and its loss in one, a block of rows at a time."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fvjp._core import (
+    is_floating,
+    op,
+    require_floating,
+    require_same_dtype,
+    rule,
+    staged,
+    widened,
+)
+from fvjp._core import OPS
+from fvjp._nn.classification import IGNORE_INDEX, check_targets, losses, mean_of
+from fvjp._nn.reduction import Reduction
+
+BLOCK_ROWS = 256
+"""Enough rows to pay for reading the whole weight once for each block."""
+LEAST_BLOCKS = 4
+"""A short input is still split, so that most of its logits are never held together."""
+SHARDS = 32
+"""Every block takes rows from each of up to this many equal parts, so a sharded batch stays put."""
+
+
+class _Rows(NamedTuple):
+    """What has an entry for each row."""
+
+    x: Array
+    target: Array
+    is_real: Array
+    """False for the padding that evens out the blocks."""
+
+
+class _Shared(NamedTuple):
+    """What all rows share, in at least float32 so that the blocks' gradients add up in that."""
+
+    linear_weight: Array
+    linear_bias: Array | None
+    weight: Array | None
+
+
+def _block_losses(rows: _Rows, shared: _Shared, ignore_index: int, smoothing: float) -> Array:
+    x, classes = rows.x, shared.linear_weight.shape[:-1]
+    matrix = shared.linear_weight.reshape(math.prod(classes), x.shape[1]).astype(x.dtype)
+    bias = None if shared.linear_bias is None else shared.linear_bias.ravel().astype(x.dtype)
+    logits = OPS["linear"](x, matrix, bias).reshape(len(x), *classes)
+    found = losses(logits, rows.target, shared.weight, ignore_index, smoothing)
+    return jnp.where(rows.is_real.reshape(-1, *(1,) * (found.ndim - 1)), found, 0)
+
+
+@rule(has_aux=True, widen=False)
+def _total(blocks: _Rows, shared: _Shared, *, dtype: Any, **options: Any) -> tuple[Array, Any]:
+    """The sum of all losses. Each block's gradients are taken while its logits are at hand, which
+    saves computing those twice; they are dropped again if nobody asks for them."""
+
+    def block_total(rows: _Rows, shared: _Shared) -> Array:
+        return _block_losses(rows._replace(x=rows.x.astype(dtype)), shared, **options).sum()
+
+    def step(sums: _Shared, rows: _Rows) -> tuple[_Shared, Any]:
+        total, (of_rows, of_shared) = jax.value_and_grad(block_total, (0, 1), allow_int=True)(
+            rows, shared
+        )
+        of_target = of_rows.target if is_floating(rows.target.dtype) else None
+        return jax.tree.map(jnp.add, sums, of_shared), (total, of_rows.x, of_target)
+
+    sums, (totals, of_x, of_target) = lax.scan(step, jax.tree.map(jnp.zeros_like, shared), blocks)
+    return totals.sum(), (_Rows(of_x, of_target, None), sums)  # type: ignore[arg-type]
+
+
+@_total.backward
+def _(g: Array, out: tuple[Array, Any], blocks: _Rows, shared: _Shared, **_: Any) -> Any:
+    return jax.tree.map(lambda grad: g * grad, out[1])
+
+
+class _Layout:
+    """Deals rows out into equal blocks."""
+
+    def __init__(self, count: int) -> None:
+        self.parts = math.gcd(count, SHARDS)
+        self.part = count // self.parts
+        self.blocks = max(min(max(math.ceil(count / BLOCK_ROWS), LEAST_BLOCKS), self.part), 1)
+        self.share = math.ceil(self.part / self.blocks)
+
+    def split(self, x: Array) -> Array:
+        rest = x.shape[1:]
+        padding = [(0, 0), (0, self.blocks * self.share - self.part)] + [(0, 0)] * len(rest)
+        x = jnp.pad(x.reshape(self.parts, self.part, *rest), padding)
+        x = x.reshape(self.parts, self.blocks, self.share, *rest).swapaxes(0, 1)
+        return x.reshape(self.blocks, self.parts * self.share, *rest)
+
+    def join(self, x: Array) -> Array:
+        rest = x.shape[2:]
+        x = x.reshape(self.blocks, self.parts, self.share, *rest).swapaxes(0, 1)
+        x = x.reshape(self.parts, self.blocks * self.share, *rest)[:, : self.part]
+        return x.reshape(self.parts * self.part, *rest)
+
+
+@staged
+def _loss(
+    input: Array,
+    target: Array,
+    linear_weight: Array,
+    linear_bias: Array | None,
+    weight: Array | None,
+    reduction: Reduction,
+    ignore_index: int,
+    smoothing: float,
+) -> Array:
+    require_floating(input=input, weight=weight)
+    require_same_dtype(input=input, linear_weight=linear_weight, linear_bias=linear_bias)
+    x, is_soft = jnp.atleast_2d(input), is_floating(target.dtype)
+    shape = (len(x), *linear_weight.shape[:-1])
+    target = target.reshape(shape if is_soft else (shape[0], *shape[2:]))
+
+    layout = _Layout(len(x))
+    is_real = jnp.ones(len(x), bool)
+    blocks = _Rows(*(layout.split(part) for part in (x, target, is_real)))
+    shared = jax.tree.map(
+        lambda part: part.astype(widened(part.dtype)), _Shared(linear_weight, linear_bias, weight)
+    )
+    options = {"ignore_index": ignore_index, "smoothing": smoothing}
+    if reduction == "none":
+        block_losses = jax.checkpoint(partial(_block_losses, **options), prevent_cse=False)
+        found = layout.join(lax.map(lambda rows: block_losses(rows, shared), blocks))
+        return (found[0] if input.ndim == 1 else found).astype(input.dtype)
+    total = _total(blocks, shared, dtype=input.dtype, **options)
+    if reduction == "mean":
+        total = mean_of(total, shape, target, weight, ignore_index)
+    return total.astype(input.dtype)
+
+
+@op(jit=False)
+def linear_cross_entropy(
+    input: Array,
+    linear_weight: Array,
+    target: Array,
+    *,
+    linear_bias: Array | None = None,
+    weight: Array | None = None,
+    reduction: Reduction = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+) -> Array:
+    """`cross_entropy(linear(input, linear_weight, linear_bias), target)`, without all the logits.
+
+    It holds those of at most a few hundred rows at a time.
+
+    Backward: those of `cross_entropy` and `linear`, a block of rows at a time.
+    """
+    shape, weight_shape = jnp.shape(input), jnp.shape(linear_weight)
+    if len(shape) not in (1, 2):
+        raise ValueError(f"input must be a row or a matrix of rows, not of shape {shape}")
+    if len(weight_shape) < 2 or weight_shape[-1] != shape[-1]:
+        raise ValueError(
+            f"linear_weight must have shape (classes, {shape[-1]}) for input of shape {shape}, "
+            f"not {weight_shape}"
+        )
+    if len(shape) == 1 and len(weight_shape) > 2:
+        raise ValueError(f"linear_weight of shape {weight_shape} needs a batched input")
+    if linear_bias is not None and jnp.shape(linear_bias) != weight_shape[:-1]:
+        raise ValueError(
+            f"linear_bias must have shape {weight_shape[:-1]}, not {jnp.shape(linear_bias)}"
+        )
+    if ignore_index is not None and is_floating(jax.dtypes.result_type(target)):
+        raise ValueError("ignore_index does not go with a target of probabilities")
+    ignore_index = IGNORE_INDEX if ignore_index is None else ignore_index
+    check_targets(shape[:-1] + weight_shape[:-1], target, weight, ignore_index, label_smoothing)
+    return _loss(
+        input, target, linear_weight, linear_bias, weight, reduction, ignore_index, label_smoothing
+    )

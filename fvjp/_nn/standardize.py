@@ -1,0 +1,89 @@
+"""The rules that all the norm layers share."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fvjp._core import Shape, private, rule, sum_to
+from fvjp._ops.moments import deviations, moments
+from fvjp._ops.reducing import count
+
+Scaling = tuple[Array, Array, Array]
+"""The mean in two parts, as in `Moments`, and the reciprocal of the standard deviation."""
+
+
+def _standard(use: str, x: Array, scaling: Scaling) -> Array:
+    pivot, rest, scale = private(use, *scaling)
+    return deviations(x, pivot, rest) * scale
+
+
+def _weighted(use: str, x: Array, weight: Array | None) -> Array:
+    return x if weight is None else x * private(use, weight)[0]
+
+
+@rule(has_aux=True)
+def standardize(
+    x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float, centre: bool
+) -> tuple[tuple[Array, Array, Array], Scaling]:
+    """`(x − mean)/√(var + eps)·weight + bias` over `dims`, then that mean and variance.
+
+    The two statistics have no gradient. Without `centre` the mean is taken to be 0. `weight` and
+    `bias` have one shape, of the rank of `x`.
+    """
+    floor = math.sqrt(eps)
+    pivot, rest, unit, square = moments(x, dims, centre, floor)
+    scaling = pivot, rest, lax.rsqrt(square + jnp.square(floor / unit)) / unit
+    y = _weighted("y", _standard("y", x, scaling), weight)
+    statistics = lax.stop_gradient((pivot + rest, square * unit * unit))
+    return (y if bias is None else y + private("y", bias)[0], *statistics), scaling
+
+
+@standardize.backward
+def _(
+    cotangents: tuple[Array, ...],
+    out: tuple[tuple[Array, ...], Scaling],
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    dims: Shape,
+    eps: float,
+    centre: bool,
+) -> tuple[Array, Array | None, Array | None]:
+    g, scaling = cotangents[0], out[1]
+    affine = bias if weight is None else weight
+    # Where the weight is constant, one pass over `x` serves all three gradients.
+    inner = tuple(dim for dim in dims if affine is None or affine.shape[dim] == 1)
+
+    def along(use: str) -> Array:
+        return (g * _standard("shared" if inner else use, x, scaling)).sum(inner, keepdims=True)
+
+    def mean(use: str, partial_sums: Array) -> Array:
+        total = _weighted(use, partial_sums, weight).sum(dims, keepdims=True)
+        return private(use, total / count(x, dims))[0]
+
+    total = g.sum(inner, keepdims=True)
+    dx = _weighted("dx", g, weight) - _standard("dx", x, scaling) * mean("along", along("dx mean"))
+    if centre:
+        dx -= mean("total", total)
+    return (
+        dx * private("dx scale", scaling[2])[0],
+        None if weight is None else sum_to(along("weight"), weight.shape),
+        None if bias is None else sum_to(total, bias.shape),
+    )
+
+
+@rule
+def rescale(x: Array, mean: Array, scale: Array, bias: Array | None) -> Array:
+    """`(x − mean)·scale + bias`, for given statistics."""
+    y = (x - mean) * scale
+    return y if bias is None else y + bias
+
+
+@rescale.backward
+def _(
+    g: Array, y: Array, x: Array, mean: Array, scale: Array, bias: Array | None
+) -> tuple[Array, Array, Array, Array]:
+    mean, scale = private("gradient", mean, scale)
+    return g * scale, -g * scale, g * (x - mean), g
