@@ -1,0 +1,3 @@
+from fvjp.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,180 @@
+"""The `fvjp` command."""
+
+import argparse
+import difflib
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from operator import attrgetter
+from typing import Any
+
+import jax
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from fvjp._samples import SAMPLES
+from fvjp.check import NoGradient, Report, compare
+from fvjp.check.probes import confine
+from fvjp.check.render import COLOURS, number
+
+DESCRIPTION = """\
+Compare hand-written gradients with plain jax.grad. Exits with 1 on a fault.
+
+  fvjp compare                                   every fvjp op
+  fvjp compare abs amax conv2d                   some of them
+  fvjp compare layers:swish --shape 4,4          your own function, of one 4x4 array
+  fvjp compare layers:dense --shape 8,3 --shape 3,5
+"""
+
+
+class UsageError(Exception):
+    pass
+
+
+def shape(text: str) -> tuple[int, ...]:
+    sizes = tuple(int(size) for size in text.split(",") if size.strip())
+    if any(size < 1 for size in sizes):
+        raise ValueError(text)
+    return sizes
+
+
+def interval(text: str) -> tuple[float, float]:
+    low, high = map(float, text.split(","))
+    if not low < high:
+        raise ValueError(text)
+    return low, high
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fvjp")
+    parser.add_argument("--version", action="version", version=f"fvjp {version('fvjp')}")
+    command = parser.add_subparsers(dest="command", required=True).add_parser(
+        "compare",
+        help="compare hand-written gradients with plain jax.grad",
+        description=DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = command.add_argument
+    add("targets", nargs="*", metavar="TARGET", help="an op's name, or module:function")
+    add("--shape", type=shape, action="append", help="one for each argument; '' is a scalar")
+    add("--dtype", default="float32", choices=["float16", "bfloat16", "float32", "float64"])
+    add("--domain", type=interval, metavar="LOW,HIGH", help="keep every input in this interval")
+    add("--order", type=int, default=1, help="check derivatives up to this order")
+    add("--seed", type=int, default=0, help="for the inputs")
+    add("--no-search", action="store_true", help="try the example alone")
+    add("--time", action="store_true", help="also time both sides")
+    add("--json", action="store_true", help="print the reports as JSON")
+    return parser
+
+
+def check_target(target: str, options: argparse.Namespace) -> None:
+    if ":" in target:
+        if not options.shape:
+            raise UsageError(f"{target} needs a --shape for each argument, such as --shape 4,4")
+    elif target not in SAMPLES:
+        close = difflib.get_close_matches(target, SAMPLES)
+        hint = f"Did you mean {' or '.join(close)}?" if close else "Yours is module:function."
+        raise UsageError(f"there is no op named {target!r}. {hint}")
+    elif options.shape:
+        raise UsageError(f"--shape is for module:function; {target} has its own sample")
+
+
+def load(target: str) -> Callable[..., Any]:
+    module, _, name = target.partition(":")
+    sys.path.insert(0, os.getcwd())  # As `python -m` does, so that a local file is found.
+    try:
+        return attrgetter(name)(importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"cannot load {target}: {error}") from error
+
+
+def run(target: str, options: argparse.Namespace) -> Report | None:
+    """The report on one target, or None for an op that has no gradient."""
+    dtype, domain = np.dtype(options.dtype), options.domain
+    if ":" in target:
+        f, rng = load(target), np.random.default_rng(options.seed)
+        drawn = [rng.normal(size=sizes) for sizes in options.shape]
+        args = [confine(x, x, domain).astype(dtype) for x in drawn]
+    else:
+        sample = SAMPLES[target][0]
+        (f, args), domain = sample.build(dtype, options.seed), domain or sample.domain
+    try:
+        return compare(
+            f,
+            *args,
+            domain=domain,
+            search=not options.no_search,
+            order=options.order,
+            seed=options.seed,
+            time=options.time,
+        )
+    except (TypeError, ValueError) as error:
+        if isinstance(error, NoGradient) and target in SAMPLES:
+            return None
+        raise UsageError(str(error)) from error
+
+
+def summary(reports: dict[str, Report | None]) -> Table:
+    """A line for each target, with the argument on which its two gradients differ most."""
+    columns = "op", "verdict", "points", "largest error", "at", "on"
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for target, report in reports.items():
+        if report is None:
+            table.add_row(target, Text("no gradient", "dim"))
+            continue
+        rows = sorted(report.arguments, key=lambda r: (r.verdict != "agrees", r.error or 0))
+        verdict = rows[-1].verdict if report.ok else "FAULT"
+        cells = [str(report.points)]
+        for row in rows[-1:]:
+            entry = row.name + (str(list(row.index)) if row.index else "")
+            cells += [number(row.error, 2), entry, row.inputs or ""]
+        table.add_row(Text(target), Text(verdict, COLOURS.get(verdict, "")), *map(Text, cells))
+    return table
+
+
+def show(reports: dict[str, Report | None], in_full: bool) -> None:
+    console, made = Console(), [report for report in reports.values() if report is not None]
+    if not (in_full and len(made) == len(reports)):
+        console.print(summary(reports))
+    for report in made:
+        if in_full or not report.ok:
+            console.print(report, "")
+    passed = sum(report.ok for report in made)
+    counts = {"passed": passed, "failed": len(made) - passed}
+    if len(made) < len(reports):
+        counts["with no gradient to compare"] = len(reports) - len(made)
+    console.print(Text(", ".join(f"{count} {label}" for label, count in counts.items())))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(argv)
+    targets = list(dict.fromkeys(options.targets)) or sorted(SAMPLES)
+    errors, reports = Console(stderr=True), {}
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    try:
+        for target in targets:
+            check_target(target, options)
+        with (
+            jax.enable_x64(options.dtype == "float64"),
+            Progress(*columns, console=errors, transient=True) as progress,
+        ):
+            task = progress.add_task("")
+            for target in progress.track(targets, task_id=task):
+                progress.update(task, description=f"{target:<24}")
+                reports[target] = run(target, options)
+                jax.clear_caches()  # Hundreds of ops would otherwise keep all their programs.
+    except UsageError as error:
+        print(f"fvjp compare: {error}", file=sys.stderr)
+        return 2
+    if options.json:
+        print(json.dumps({t: None if r is None else r.to_dict() for t, r in reports.items()}))
+    else:
+        show(reports, in_full=len(targets) <= 3 or options.time)
+    return int(any(report is not None and not report.ok for report in reports.values()))
