@@ -28,6 +28,10 @@ def _with_key(kwargs):
     return {**kwargs, "key": jax.random.key(0)}
 
 
+def _with_dropout_key(kwargs):
+    return {**kwargs, "dropout_key": jax.random.key(0)}
+
+
 def _among(*ops):
     return lambda call: call.op in ops
 
@@ -54,6 +58,8 @@ def _is_complex(x):
 
 
 def _has_a_scalar_operand(call):
+    if call.label.startswith(("max.binary", "min.binary")) and isinstance(call.args[1], int):
+        return False  # That is a dim.
     # `op_db` gives no message for these, since they fail in PyTorch's argument parser.
     return call.error == "" and any(isinstance(x, int | float) for x in call.args)
 
@@ -65,14 +71,14 @@ def _on_tensors(call):
 def _kept_by(op, *tensors, **options):
     """Which entries survive fvjp's draw. The two libraries' generators cannot be made to agree."""
     arrays, options = jax.tree.map(to_jax, (tensors, options))
-    return torch.tensor(np.asarray(OPS[op](*arrays, **_with_key(options))) != 0)
+    return torch.tensor(np.asarray(OPS[op](*arrays, **options)) != 0)
 
 
 def _dropout_with_fvjps_draw(call):
     def dropout(input, p=0.5, training=True):
         if not training or p in (0, 1):
             return call.pytorch(input, p, training)
-        kept = _kept_by(call.op, torch.ones_like(input), p=p)
+        kept = _kept_by(call.op, torch.ones_like(input), **_with_key({"p": p}))
         if call.op == "dropout2d":
             kept = kept[(slice(None), slice(None), *[slice(1)] * (input.ndim - 2))]
         return input * kept / (1 - p)
@@ -85,7 +91,8 @@ def _attention_with_fvjps_draw(call):
         # With the identity for its values, attention returns its weights.
         identity = torch.eye(key.shape[-2], dtype=key.dtype).expand(*key.shape[:-1], -1)
         weights = F.scaled_dot_product_attention(query, key, identity, **options)
-        kept = _kept_by(call.op, 0 * query, 0 * key, identity, dropout_p=dropout_p, **options)
+        keyed = _with_dropout_key({**options, "dropout_p": dropout_p})
+        kept = _kept_by(call.op, 0 * query, 0 * key, identity, **keyed)
         if options.get("enable_gqa"):
             value = value.repeat_interleave(query.shape[-3] // value.shape[-3], -3)
         return (weights * kept / (1 - dropout_p)) @ value
@@ -155,10 +162,10 @@ DIFFERENCES = [
     ),
     Difference(
         "attention's dropout",
-        "The draw comes from `key`. Checked against PyTorch's weights on fvjp's draw.",
+        "The draw comes from `dropout_key`. Checked against PyTorch's weights on fvjp's draw.",
         lambda call: call.op == "scaled_dot_product_attention" and call.kwargs.get("dropout_p"),
         _attention_with_fvjps_draw,
-        adapt=_with_key,
+        adapt=_with_dropout_key,
     ),
     Difference(
         "`hardsigmoid`'s slope",
