@@ -1,15 +1,25 @@
 """The one rule behind every product: a contraction of two tensors with labelled dims."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import rule, widened
+from fvjp._core import Tuned, rule, widened
 from fvjp._ops import sums
 from fvjp._ops.reshaping import reshaped
 
 Labels = tuple[int, ...]
+
+_TRANSPOSED_IS_SLOW = jax.__version_info__ < (0, 12)
+"""Until then, XLA's fastest CPU kernel takes no transposed left factor, which costs a sixth."""
+_FEWEST_COLUMNS = 512
+"""With fewer in the result, the product is too cheap to repay a copy of its left factor."""
+_LARGEST_COPY = 1 << 24
+"""In bytes. A larger copy leaves the cache, and takes as long as the faster kernel saves."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,40 @@ def label_sizes(operands: Sequence[Labelled]) -> dict[int, int]:
     return sizes
 
 
+Axes = tuple[tuple[Labels, Labels], tuple[Labels, Labels]]
+"""The dims of each factor that are summed, and those that are batch dims."""
+
+
+def _general(a: Array, b: Array, *, axes: Axes) -> Array:
+    return lax.dot_general(a, b, axes, preferred_element_type=widened(a.dtype))
+
+
+def _transposing_first(a: Array, b: Array, *, axes: Axes) -> Array:
+    """A product that sums over the leading dims of `a`, as a weight's gradient does."""
+    (inner, of_b), _ = axes
+    last = tuple(range(a.ndim - len(inner), a.ndim))
+
+    def product() -> Array:
+        moved = lax.optimization_barrier(jnp.moveaxis(a, inner, last))  # Or XLA folds it back in.
+        return _general(moved, b, axes=((last, of_b), ((), ())))
+
+    # XLA moves nothing out of a branch. It would otherwise make the copy in the forward pass, and
+    # hold it until here.
+    shape = jax.eval_shape(product)
+    return lax.cond(lax.optimization_barrier(True), product, lambda: jnp.zeros_like(shape))
+
+
+def _transposing_pays(a: Array, b: Array, *, axes: Axes) -> bool:
+    (inner, _), (batch, _) = axes
+    if not _TRANSPOSED_IS_SLOW or batch or not inner or a.ndim - 1 in inner:
+        return False
+    depth = math.prod(a.shape[dim] for dim in inner)
+    return 0 < a.size * a.dtype.itemsize <= _LARGEST_COPY and b.size >= _FEWEST_COLUMNS * depth
+
+
+_product = Tuned(_general, _transposing_first, when=_transposing_pays)
+
+
 def _dot(a: Array, in_a: Labels, b: Array, in_b: Labels, out: Labels) -> Array:
     """The contraction, in float32 for half precision. Each label is in two places or three."""
     batch = [label for label in out if label in in_a and label in in_b]
@@ -52,9 +96,9 @@ def _dot(a: Array, in_a: Labels, b: Array, in_b: Labels, out: Labels) -> Array:
     rows = [label for label in in_a if label not in in_b]
     columns = [label for label in in_b if label not in in_a]
     if rows and columns and out.index(columns[0]) < out.index(rows[0]):
-        return _dot(b, in_b, a, in_a, out)
-    numbers = [([*map(in_a.index, group)], [*map(in_b.index, group)]) for group in (inner, batch)]
-    y = lax.dot_general(a, b, (numbers[0], numbers[1]), preferred_element_type=widened(a.dtype))
+        return _dot(b, in_b, a, in_a, out)  # This spares transposing the result.
+    axes = [((*map(in_a.index, group),), (*map(in_b.index, group),)) for group in (inner, batch)]
+    y = _product(a, b, axes=tuple(axes))
     return y.transpose([*map((batch + rows + columns).index, out)])
 
 
