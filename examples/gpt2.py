@@ -84,7 +84,13 @@ def transformer(
             cache[name] = k, v
             mask = position_ids[:, None] >= fvjp.arange(k.size(2))
         x = fvjp.scaled_dot_product_attention(
-            q, k, v, attn_mask=mask, dropout_p=p, is_causal=mask is None, key=next(keys, None)
+            q,
+            k,
+            v,
+            attn_mask=mask,
+            dropout_p=p,
+            is_causal=mask is None,
+            dropout_key=next(keys, None),
         )
         x = x.transpose(1, 2).contiguous().view(batch, length, config.n_embd)
         return dropout(conv1d(x, f"{name}.c_proj"))

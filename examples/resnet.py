@@ -165,8 +165,10 @@ def finetune(classes: Sequence[Sequence[Path]], steps: int, batch_size: int) -> 
 
     rng = np.random.default_rng(0)
     for i in track(range(steps), "Fine-tuning"):
-        labels = rng.integers(len(classes), size=batch_size)
-        images = [crop(classes[label][rng.integers(len(classes[label]))], rng) for label in labels]
+        labels = rng.integers(len(classes), size=batch_size).tolist()
+        images = [
+            crop(classes[label][int(rng.integers(len(classes[label])))], rng) for label in labels
+        ]
         state, value = step(state, fvjp.tensor(images), fvjp.tensor(labels))
         print(f"step {i + 1}: loss {value:.4f}")
     return state

@@ -1,34 +1,33 @@
 """PyTorch's ops on JAX, each with a hand-written backward rule."""
 
-import importlib
-import pkgutil
+# Type checkers take `x as x` and `*` to mean that a name is exported.
+# ruff: noqa: F403, I001
 
-from fvjp import _nn, _ops
-from fvjp._core import OPS, rule  # noqa: F401
+import typing as _typing
 
-for _package in (_ops, _nn):
-    for _module in pkgutil.walk_packages(_package.__path__, _package.__name__ + "."):
-        try:
-            importlib.import_module(_module.name)
-        except Exception as _error:
-            print(f"fvjp: skipped {_module.name}: {_error!r}")
-globals().update({name: f for name, f in OPS.items() if not name.startswith("_")})
+from fvjp._core import rule as rule
+from fvjp._functions import *
+from fvjp._tensor import Tensor as Tensor, tensor as tensor
+from fvjp._tensor.dtypes import *
+from fvjp._tensor.refusals import missing as _missing
+from fvjp._transforms import (
+    checked as checked,
+    grad as grad,
+    jvp as jvp,
+    value_and_grad as value_and_grad,
+    vjp as vjp,
+)
+from fvjp import check as check, init as init
+from fvjp.check import compare as compare
+from fvjp.train import TrainState as TrainState, TrainStep as TrainStep, train_step as train_step
+from fvjp.weights import (
+    from_state_dict as from_state_dict,
+    load as load,
+    save as save,
+    to_state_dict as to_state_dict,
+)
 
-for _from, _names in {
-    "_tensor": "Tensor tensor float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 bool long half float double int",
-    "_transforms": "grad value_and_grad vjp jvp checked",
-    "check": "compare",
-    "train": "TrainState train_step",
-    "weights": "save load from_state_dict to_state_dict",
-}.items():
-    try:
-        _found = vars(importlib.import_module(f"fvjp.{_from}"))
-        globals().update({name: _found[name] for name in _names.split() if name in _found})
-    except ModuleNotFoundError:
-        pass
-    except Exception as _error:
-        print(f"fvjp: skipped {_from}: {_error!r}")
-try:
-    from fvjp import init  # noqa: F401
-except ImportError:
-    pass
+if not _typing.TYPE_CHECKING:  # Or a type checker would allow every name.
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        raise _missing("module 'fvjp'", name, has_pure_form=False)

@@ -1,6 +1,5 @@
 """The Tensor, built from mixins that each hold one kind of method."""
 
-from fvjp._tensor.dtypes import *  # noqa: F403
-from fvjp._tensor.tensor import Tensor, tensor
+from fvjp._tensor.pytree import Tensor, tensor
 
 __all__ = ["Tensor", "tensor"]

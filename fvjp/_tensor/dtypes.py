@@ -3,6 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
+__all__ = ["bfloat16", "bool", "double", "float", "float16", "float32", "float64", "half"]
+__all__ += ["int", "int8", "int16", "int32", "int64", "long", "short", "uint8"]
+
 float16 = half = np.dtype(np.float16)
 bfloat16 = np.dtype(jnp.bfloat16)
 float32 = float = np.dtype(np.float32)

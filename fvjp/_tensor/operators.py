@@ -7,8 +7,8 @@ from typing import Any, NoReturn, Self, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
+from fvjp import _functions as ops
 from fvjp._core import Box, broadcast_shapes, is_floating, promote, staged
-from fvjp._tensor import _late as ops
 from fvjp._tensor.operand import Operand, call
 
 T = TypeVar("T", bound=Box)
@@ -80,9 +80,6 @@ class Operators(Box):
 
     def __invert__(self) -> Self:
         return call(_bitwise, "~", self)
-
-    def __getitem__(self, index: Any) -> Self:
-        return call(ops.getitem, self, index)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise TypeError(

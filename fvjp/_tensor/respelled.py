@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, Self, SupportsIndex, TypeAlias
 
-import numpy as np
-
-from fvjp._core import Box, DType, canonical_dim
+from fvjp import _functions as ops
+from fvjp._core import Box, DType
+from fvjp._core.watching import watcher
 from fvjp._ops.creation import Device
-from fvjp._tensor import _late as ops
+from fvjp._ops.pieces import unfold_dimension
+from fvjp._ops.reshaping import view
+from fvjp._ops.repeating import expand, repeat
 from fvjp._tensor.operand import Operand, call
 
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -21,6 +23,10 @@ def _gathered(method: str, spread: tuple[Ints, ...], named: Ints | None) -> Any:
     return given[0] if len(given) == 1 and isinstance(given[0], Sequence) else given
 
 
+def _run_unfold(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return unfold_dimension(*args, **kwargs)
+
+
 class Respelled(Box):
     __slots__ = ()
 
@@ -30,11 +36,11 @@ class Respelled(Box):
 
     def view(self, *sizes: Ints, size: Ints | None = None) -> Self:
         """The same as `reshape`: a Tensor has no strides that could stand in the way."""
-        return call(ops.view, self, _gathered("view", sizes, size))
+        return call(view, self, _gathered("view", sizes, size))
 
     def expand(self, *sizes: Ints, size: Ints | None = None) -> Self:
         """The tensor broadcast to these sizes, where -1 keeps a dim's size."""
-        return call(ops.expand, self, _gathered("expand", sizes, size))
+        return call(expand, self, _gathered("expand", sizes, size))
 
     def broadcast_to(self, *sizes: Ints, size: Ints | None = None) -> Self:
         """`fvjp.broadcast_to`, with the sizes one by one or as a sequence."""
@@ -42,7 +48,7 @@ class Respelled(Box):
 
     def repeat(self, *counts: Ints, repeats: Ints | None = None) -> Self:
         """The tensor tiled so many times along each dim."""
-        return call(ops.repeat, self, _gathered("repeat", counts, repeats))
+        return call(repeat, self, _gathered("repeat", counts, repeats))
 
     def tile(self, *counts: Ints, dims: Ints | None = None) -> Self:
         """`fvjp.tile`, with the counts one by one or as a sequence."""
@@ -75,28 +81,7 @@ class Respelled(Box):
 
         As in PyTorch, this is not `fvjp.unfold`, which cuts images into patches.
         """
-        shape = self.data.shape or (1,)
-        dim = canonical_dim(dimension, len(shape))
-        if not 0 <= size <= shape[dim] or step <= 0:
-            raise ValueError(
-                f"unfold: size must be from 0 to {shape[dim]} and step positive, "
-                f"but they are {size} and {step}"
-            )
-        if not self.data.shape:
-            return call(ops.narrow, self.reshape(1), 0, 0, size)
-        index = np.arange(0, shape[dim] - size + 1, step)[:, None] + np.arange(size)
-        windows = call(ops.index_select, self, dim, index.ravel())
-        return call(ops.movedim, call(ops.unflatten, windows, dim, index.shape), dim + 1, -1)
-
-    @property
-    def T(self) -> Self:
-        """The tensor with its dims reversed."""
-        return call(ops.T, self)
-
-    @property
-    def mT(self) -> Self:
-        """The tensor with its last two dims swapped."""
-        return call(ops.mT, self)
+        return watcher.call("unfold", _run_unfold, (self, dimension, size, step), {})
 
     def new_full(
         self,
