@@ -97,28 +97,30 @@ def sign(input: Array) -> Array:
     return input if input.dtype == jnp.bool_ else _staircase(input, steps=signum)
 
 
-def _overshoots(rest: Array, b: Array) -> Array:
-    """Where the quotient toward zero, which left `rest`, is above the quotient rounded down."""
-    return (rest != 0) & ((rest < 0) != (b < 0))
+def _divmod(a: Array, b: Array, down: bool) -> tuple[Array, Array]:
+    """A whole quotient and its remainder. They agree, whereas `a/b` can round past a whole number."""
+    a, b = jnp.broadcast_arrays(a, b)
+    if not is_floating(a.dtype):
+        return _lowered(lax.div(a, b), lax.rem(a, b), b, down)
+    # Small operands are scaled up, or a subnormal remainder would be taken for none.
+    lift = jnp.where((abs(a) < 1) & (abs(b) < 1), 2.0**64, 1).astype(a.dtype)
+    a, b = a * lift, b * lift
+    rest = lax.rem(a, b)
+    quotient, rest = _lowered(jnp.rint((a - rest) / b), rest, b, down)
+    return jnp.where(b == 0, a / b, quotient), rest / lift
 
 
-def _whole_quotient(a: Array, b: Array, down: bool) -> Array:
-    """How many times `b` was taken from `a` to leave the remainder. `a/b` can round past it."""
-    rest = lax.rem(*jnp.broadcast_arrays(a, b))
-    if is_floating(a.dtype):
-        quotient = jnp.rint(_divide(a - rest, b))
-    else:
-        quotient = lax.div(*jnp.broadcast_arrays(a, b))
-    return quotient - _overshoots(rest, b).astype(a.dtype) if down else quotient
+def _lowered(quotient: Array, rest: Array, b: Array, down: bool) -> tuple[Array, Array]:
+    """From a quotient that was rounded toward zero to one rounded down, if `down`."""
+    overshoots = down & (rest != 0) & ((rest < 0) != (b < 0))
+    return jnp.where(overshoots, quotient - 1, quotient), jnp.where(overshoots, rest + b, rest)
 
 
 @rule
 def _rounded_quotient(a: Array, b: Array, *, down: bool) -> Array:
-    if not is_floating(a.dtype):
-        return _whole_quotient(a, b, down)
-    if not down:
+    if is_floating(a.dtype) and not down:
         return jnp.trunc(_divide(a, b))
-    return jnp.where(b == 0, jnp.floor(a / b), _whole_quotient(a, b, down))
+    return _divmod(a, b, down)[0]
 
 
 @_rounded_quotient.backward
@@ -133,14 +135,12 @@ def rounded_quotient(a: Array, b: Array, *, down: bool) -> Array:
 
 @rule
 def _remainder(a: Array, b: Array, *, down: bool) -> Array:
-    rest = lax.rem(*jnp.broadcast_arrays(a, b))
-    return jnp.where(_overshoots(rest, b), rest + b, rest) if down else rest
+    return _divmod(a, b, down)[1]
 
 
 @_remainder.backward
 def _(g: Array, y: Array, a: Array, b: Array, *, down: bool) -> tuple[Array, Array]:
-    a, b = lax.stop_gradient((a, b))
-    return g, -g * jnp.where(b == 0, a / b, _whole_quotient(a, b, down))
+    return g, -g * lax.stop_gradient(_divmod(a, b, down)[0])
 
 
 @op

@@ -5,7 +5,7 @@ underflows.
 """
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fvjp._core import canonical_dim, op, require_floating, rule
 from fvjp._ops.operands import as_float
@@ -16,15 +16,8 @@ def folded(x: Array) -> Array:
     return jnp.where(x < 0, x, -x)
 
 
-def logistic(x: Array) -> Array:
-    """`1/(1 + e^−x)`, with no overflow in it or in its derivatives."""
-    decay = jnp.exp(folded(x))
-    return jnp.where(x < 0, decay, 1) / (1 + decay)
-
-
 def logistic_slope(x: Array) -> Array:
-    decay = jnp.exp(folded(x))
-    return decay / jnp.square(1 + decay)
+    return tanh_slope(x / 2) / 4
 
 
 def tanh_slope(x: Array) -> Array:
@@ -37,11 +30,11 @@ def log1p_exp(x: Array) -> Array:
 
 
 @rule
-def _sigmoid(x: Array) -> Array:
-    return logistic(x)
+def logistic(x: Array) -> Array:
+    return lax.logistic(x)
 
 
-@_sigmoid.backward
+@logistic.backward
 def _(g: Array, y: Array, x: Array) -> Array:
     return g * logistic_slope(x)
 
@@ -52,7 +45,7 @@ def sigmoid(input: Array) -> Array:
 
     Backward: `g·σ(x)·σ(−x)`, from `x`, so that it lasts after `y` has rounded to 1.
     """
-    return _sigmoid(as_float(input))
+    return logistic(as_float(input))
 
 
 @rule

@@ -67,7 +67,8 @@ def tan(input: Array) -> Array:
 
 @rule
 def _asin(x: Array) -> Array:
-    return jnp.arcsin(x)
+    # XLA's own halves x on the way, and so loses the smallest numbers.
+    return jnp.arctan2(x, jnp.sqrt((1 - x) * (1 + x)))
 
 
 @_asin.backward
