@@ -20,6 +20,7 @@ from fvjp._core import (
     is_integer,
     op,
 )
+from fvjp._ops.repeating import expand
 
 Device: TypeAlias = jax.Device | Sharding | str  # type: ignore[name-defined]
 """A `jax.Device`, a sharding, or a name such as `"cuda:1"`."""
@@ -86,7 +87,7 @@ def full(
     own = jax.dtypes.result_type(fill_value)
     default = DEFAULT_FLOAT if is_floating(own) else default_int() if is_integer(own) else own
     fill = as_fill(fill_value, as_dtype(default if dtype is None else dtype), "fill_value")
-    return jnp.full(_sizes(size), fill, fill.dtype, device=as_device(device))
+    return placed(expand(fill, _sizes(size)), device)
 
 
 @op(jit=False)
@@ -131,6 +132,8 @@ def full_like(
     """
     found = as_dtype(jax.dtypes.result_type(input) if dtype is None else dtype)
     fill = as_fill(fill_value, found, "fill_value")
+    if isinstance(fill, jax.core.Tracer):
+        return placed(expand(fill, np.shape(input)), device)
     return jnp.full_like(input, fill, found, device=as_device(device))
 
 
@@ -218,6 +221,9 @@ def linspace(
     if np.ndim(start) or np.ndim(end):
         raise ValueError(f"start and end must be 0-d, not {np.shape(start)} and {np.shape(end)}")
     found = DEFAULT_FLOAT if dtype is None else as_dtype(dtype)
+    for name, bound in {"start": start, "end": end}.items():
+        if isinstance(bound, int | float):
+            _require_in_range(bound, found, name)
     # Known ends are worked on in float64 on the host, so that each value is rounded once.
     is_traced = isinstance(start, jax.core.Tracer) or isinstance(end, jax.core.Tracer)
     xp: Any = jnp if is_traced else np

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from fvjp._core import canonical_dim, check_indices, op, poison, rule, staged, widened
 from fvjp._ops.addressing import Layout, addresses, size_along
-from fvjp._ops.reshaping import replaced, reshaped
+from fvjp._ops.reshaping import expanded, replaced, reshaped
 
 
 @rule(widen=False)
@@ -101,7 +101,7 @@ def _take_along_dim(input: Array, indices: Array, dim: int | None) -> Array:
     if input.ndim == 0:
         return _gather(input, dim, at)
     shape = np.broadcast_shapes(replaced(input.shape, dim, 1), indices.shape)
-    x = jnp.broadcast_to(input, replaced(shape, dim, size))
+    x = expanded(input, replaced(shape, dim, size))
     return _gather(x, dim, jnp.broadcast_to(at, shape))
 
 

@@ -16,26 +16,11 @@ from fvjp._core import (
     is_integer,
     op,
     require_same_dtype,
-    rule,
     staged,
 )
 from fvjp._ops.addressing import Layout, known
 from fvjp._ops.gathering import take
-from fvjp._ops.reshaping import replaced, reshaped
-
-
-@rule(widen=False)
-def _expand(x: Array, *, shape: Shape) -> Array:
-    return jnp.broadcast_to(x, shape)
-
-
-@_expand.backward
-def _(g: Array, y: Array, x: Array, *, shape: Shape) -> Array:
-    return g  # The core sums every gradient back to its argument's shape.
-
-
-def expanded(x: Array, shape: Sequence[int]) -> Array:
-    return x if x.shape == tuple(shape) else _expand(x, shape=shape)
+from fvjp._ops.reshaping import expanded, replaced, reshaped
 
 
 @op

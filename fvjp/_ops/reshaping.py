@@ -1,8 +1,9 @@
-"""Ops that keep the elements and their order."""
+"""Ops that keep the elements and their order, and the shape helpers that others build on."""
 
 import math
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 from jax import Array
 
 from fvjp._core import Shape, canonical_dim, canonical_dims, op, rule
@@ -32,6 +33,21 @@ def _(g: Array, y: Array, x: Array, *, shape: Shape) -> Array:
 
 def reshaped(x: Array, shape: Sequence[int]) -> Array:
     return x if x.shape == tuple(shape) else _reshape(x, shape=shape)
+
+
+@rule(widen=False)
+def _expand(x: Array, *, shape: Shape) -> Array:
+    return jnp.broadcast_to(x, shape)
+
+
+@_expand.backward
+def _(g: Array, y: Array, x: Array, *, shape: Shape) -> Array:
+    return g  # The core sums every gradient back to its argument's shape.
+
+
+def expanded(x: Array, shape: Sequence[int]) -> Array:
+    """`x`, broadcast. Unlike JAX's own, the backward sums half precision in float32."""
+    return x if x.shape == tuple(shape) else _expand(x, shape=shape)
 
 
 def _inferred(shape: Shape, count: int, source: str) -> Shape:

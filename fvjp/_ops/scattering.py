@@ -21,7 +21,7 @@ from fvjp._ops.addressing import Layout, addresses, size_along
 from fvjp._ops.creation import as_fill
 from fvjp._ops.gathering import require_paired
 from fvjp._ops.merging import merge
-from fvjp._ops.reshaping import replaced
+from fvjp._ops.reshaping import expanded, replaced
 from fvjp._ops.subscripts import coordinates, is_mask, require_broadcast
 
 
@@ -98,7 +98,7 @@ def _scatter(
     if index.size == 0:
         return input
     if is_fill:
-        src = jnp.broadcast_to(src, index.shape)
+        src = expanded(src, index.shape)
     require_paired(index, input, "input", dim)
     require_paired(index, src, "src", None)
     x, index, src = jnp.atleast_1d(input, index, src)
@@ -177,4 +177,4 @@ def _index_put(x: Array, indices: Sequence[Array], values: Array, accumulate: bo
     shape = layout.entries_shape(x.shape, index)
     if not broadcasts_to(values.shape, shape):
         raise ValueError(f"values of shape {values.shape} do not broadcast to the indexed {shape}")
-    return merge("sum" if accumulate else "set", x, index, jnp.broadcast_to(values, shape), layout)
+    return merge("sum" if accumulate else "set", x, index, expanded(values, shape), layout)
