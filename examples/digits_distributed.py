@@ -21,14 +21,15 @@ def train(data: digits.Data, steps: int, checkpoint: Path | None, until: int) ->
     """Take the steps before `until` of a run of `steps`, on every device of every process."""
     mesh = jax.make_mesh((jax.device_count(),), ("batch",), (AxisType.Auto,))
     by_rows = NamedSharding(mesh, PartitionSpec("batch"))
+    replicated = NamedSharding(mesh, PartitionSpec())
 
     def sharded(x: np.ndarray) -> fvjp.Tensor:
         # Every process draws the same batch, and keeps the rows of its own devices.
         return fvjp.Tensor(jax.make_array_from_callback(x.shape, by_rows, lambda rows: x[rows]))
 
     optimizer = digits.make_optimizer(steps)
-    state = fvjp.TrainState.create(digits.random_params(jax.random.key(0)), optimizer)
-    state = jax.device_put(state, NamedSharding(mesh, PartitionSpec()))
+    params = digits.random_params(jax.random.key(0))
+    state = fvjp.TrainState.create(jax.device_put(params, replicated), optimizer)
     if checkpoint and checkpoint.exists():
         state = fvjp.load(checkpoint, like=state)
 

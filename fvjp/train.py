@@ -93,14 +93,22 @@ class TrainStep:
             # What the user has not placed is replicated over the devices of what they have.
             if isinstance(home, NamedSharding):
                 home = NamedSharding(home.mesh, PartitionSpec())
-            shardings = [sharding or home for sharding in shardings]
-            state = structure.unflatten(jax.device_put(leaves, shardings))
+            leaves = [x if placed else _put(x, home) for x, placed in zip(leaves, shardings)]
+            state, shardings = structure.unflatten(leaves), [*map(_placement, leaves)]
         return self._jitted(structure, tuple(shardings)), state
 
 
 def _placement(x: Any) -> Sharding | None:
     is_known = isinstance(x, Array) and not isinstance(x, jax.core.Tracer)
     return x.sharding if is_known and x.committed else None
+
+
+def _put(x: Any, sharding: Sharding) -> Array:
+    if jax.dtypes.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key):
+        # `device_put` refuses to spread keys over several processes.
+        data = jax.device_put(jax.random.key_data(x), sharding)
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(x))
+    return jax.device_put(x, sharding)
 
 
 def train_step(

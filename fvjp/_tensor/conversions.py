@@ -45,8 +45,8 @@ class Conversions(Box):
 
     def to(
         self,
-        *targets: DType | Device,
-        device: Device = None,
+        *targets: DType | Device | Box | Array,
+        device: Device | None = None,
         dtype: DType | None = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,

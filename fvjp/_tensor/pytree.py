@@ -39,7 +39,7 @@ class Tensor(Operators, Conversions, Respelled, OpMethods):
         return self.data.dtype
 
     @property
-    def device(self) -> Device:
+    def device(self) -> Device | None:
         """The device, or the sharding over several. `None` while traced: JAX then places it."""
         return None if isinstance(self.data, jax.core.Tracer) else self.data.device
 
@@ -69,7 +69,7 @@ class Tensor(Operators, Conversions, Respelled, OpMethods):
         return type(self)(jax.lax.stop_gradient(self.data))
 
     def new_tensor(
-        self, data: Any, *, dtype: DType | None = None, device: Device = None
+        self, data: Any, *, dtype: DType | None = None, device: Device | None = None
     ) -> "Tensor":
         """`fvjp.tensor`, by default in this tensor's dtype."""
         return tensor(data, dtype=self.dtype if dtype is None else dtype, device=device)
@@ -108,7 +108,7 @@ jax.tree_util.register_dataclass(Tensor, data_fields=["data"], meta_fields=[])
 def tensor(
     data: Any,
     dtype: DType | None = None,
-    device: Device = None,
+    device: Device | None = None,
     *,
     requires_grad: bool = False,
 ) -> Tensor:

@@ -8,8 +8,8 @@ from fvjp._core import Box, DType
 from fvjp._core.watching import watcher
 from fvjp._ops.creation import Device
 from fvjp._ops.pieces import unfold_dimension
-from fvjp._ops.reshaping import view
 from fvjp._ops.repeating import expand, repeat
+from fvjp._ops.reshaping import view
 from fvjp._tensor.operand import Operand, call
 
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -89,7 +89,7 @@ class Respelled(Box):
         fill_value: float,
         *,
         dtype: DType | None = None,
-        device: Device = None,
+        device: Device | None = None,
     ) -> Self:
         """A tensor of `fill_value`, by default of this tensor's dtype."""
         dtype = self.data.dtype if dtype is None else dtype
@@ -100,7 +100,7 @@ class Respelled(Box):
         *sizes: Ints,
         size: Ints | None = None,
         dtype: DType | None = None,
-        device: Device = None,
+        device: Device | None = None,
     ) -> Self:
         """A tensor of zeros, by default of this tensor's dtype."""
         return self.new_full(_gathered("new_zeros", sizes, size), 0, dtype=dtype, device=device)
@@ -110,7 +110,7 @@ class Respelled(Box):
         *sizes: Ints,
         size: Ints | None = None,
         dtype: DType | None = None,
-        device: Device = None,
+        device: Device | None = None,
     ) -> Self:
         """A tensor of ones, by default of this tensor's dtype."""
         return self.new_full(_gathered("new_ones", sizes, size), 1, dtype=dtype, device=device)

@@ -18,6 +18,7 @@ from safetensors.numpy import save_file
 
 import fvjp
 from fvjp import Tensor
+from tests.processes import run_two_processes
 
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 OPTIMIZER = optax.adam(0.1)
@@ -195,3 +196,23 @@ def test_a_full_disk_or_a_kill_leaves_the_previous_file_whole(path):
     assert child.stdout.split() == [path.name], child.stderr
     assert child.returncode == -signal.SIGXFSZ
     assert fvjp.load(path) == {"epoch": 1}
+
+
+SPANNING = """
+import sys, jax, numpy as np, pytest, fvjp
+_, path, _, rank, _, address = sys.argv
+jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
+by_rows = jax.NamedSharding(jax.make_mesh((jax.device_count(),), ("x",)), jax.P("x"))
+values = np.arange(16, dtype=np.float32)
+fvjp.save({"w": fvjp.tensor(values, device=by_rows)}, path)
+loaded = fvjp.load(path, like={"w": jax.device_put(0 * values, by_rows)})["w"]
+assert loaded.sharding == by_rows
+assert all((shard.data == values[shard.index]).all() for shard in loaded.addressable_shards)
+with pytest.raises(OSError):  # On both, though only one writes.
+    fvjp.save(loaded, path + "/not a folder")
+"""
+
+
+def test_an_array_split_over_two_processes_is_saved_whole_and_loaded_split(path):
+    run_two_processes("-c", SPANNING, str(path))
+    assert_array_equal(fvjp.load(path)["w"], np.arange(16))
