@@ -26,7 +26,7 @@ from fvjp._core.dtypes import (
     result_type,
     widened,
 )
-from fvjp._core.fusion import private, shortcut
+from fvjp._core.fusion import fenced, private, shortcut
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.registry import OPS, op
 from fvjp._core.rule import Rule, rule
@@ -48,6 +48,7 @@ __all__ = [
     "canonical_dims",
     "check_indices",
     "default_int",
+    "fenced",
     "is_floating",
     "is_integer",
     "is_scalar",

@@ -1,15 +1,18 @@
-"""Two ways to spare a large array a pass through memory on the CPU."""
+"""Ways to spare a large array a pass through memory on the CPU."""
 
 import zlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from fvjp._core.tuned import Tuned
 
+LIBRARY_SIZE = 1 << 12
+"""XLA hands only arrays of this many elements to its CPU library."""
 SHORTCUT_SIZE = 1 << 15
 """Below this many elements a pass costs microseconds, and a second formula only compile time."""
 
@@ -19,8 +22,11 @@ def _same(arrays: tuple[Any, ...], *, tag: int) -> tuple[Any, ...]:
 
 
 def _apart(arrays: tuple[Any, ...], *, tag: int) -> tuple[Any, ...]:
-    # XLA merges equal barriers too, so each carries its tag.
-    return jax.lax.optimization_barrier((arrays, np.uint32(tag)))[0]
+    # XLA merges equal barriers too, so each carries its tag, and it drops a tag that has no other
+    # reader, so there are two.
+    for _ in range(2):
+        arrays, _ = jax.lax.optimization_barrier((arrays, np.uint32(tag)))
+    return arrays
 
 
 _private = Tuned(_same, _apart, shards=True)
@@ -34,6 +40,18 @@ def private(use: str, *arrays: Any) -> tuple[Any, ...]:
     fused into that reader and never reaches memory. This copies nothing.
     """
     return _private(arrays, tag=zlib.crc32(use.encode()))
+
+
+def _selected(x: Array) -> Array:
+    return jnp.where(jnp.isnan(x), jnp.nan, x)
+
+
+fenced = Tuned(lambda x: x, _selected, shards=True, min_size=LIBRARY_SIZE)
+"""A reduction's result, kept apart from the arithmetic that follows it.
+
+The library that runs reductions on the CPU takes that arithmetic over, and is slower at it than
+compiled code is, but it stops at a `select`.
+"""
 
 
 def shortcut(

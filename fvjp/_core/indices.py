@@ -1,13 +1,17 @@
 """Indices out of range: an error where their values are known, and NaN where they are not."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
-from fvjp._core.dtypes import default_int, is_integer
+from fvjp._core.dtypes import default_int
 from fvjp._core.watching import watcher
+
+_FEW = 64
 
 
 def check_indices(
@@ -18,25 +22,30 @@ def check_indices(
     A traced index is checked under `fvjp.checked` alone: even a `debug_check` has an effect,
     which takes the whole enclosing `jit` off its fast dispatch path.
     """
-    dtype = jax.dtypes.result_type(index)
-    if not is_integer(dtype):
-        raise TypeError(f"{name} must hold integers, not {dtype}")
-    if not np.size(index):
-        return
+    is_traced = isinstance(index, jax.core.Tracer)
+    values: Any = index if is_traced else np.asarray(index)
+    if values.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {values.dtype}")
     low = -size if negative else 0
-    message = f"{name} {{}} is out of range for size {size}"
-    if isinstance(index, jax.core.Tracer):
-        if watcher.place.value:
-            index = index.astype(default_int())
-            bad = _outside(index, low, size, ignore)
-            culprit = jnp.where(bad, index, jnp.iinfo(index.dtype).min).max()
-            checkify.check(~bad.any(), watcher.place.value + message, culprit)
+    if not values.size:
         return
-    values = np.asarray(index)
-    if values.min() < low or values.max() >= size:
+    if is_traced:
+        if watcher.place.value:
+            values = values.astype(default_int())
+            bad = _outside(values, low, size, ignore)
+            culprit = jnp.where(bad, values, jnp.iinfo(values.dtype).min).max()
+            checkify.check(~bad.any(), watcher.place.value + _message(name, "{}", size), culprit)
+        return
+    # For a few indices, NumPy's overhead would be most of an eager call.
+    ends = values.ravel().tolist() if values.size <= _FEW else (values.min(), values.max())
+    if min(ends) < low or max(ends) >= size:
         bad = _outside(values, low, size, ignore)
         if bad.any():
-            raise IndexError(message.format(values[bad].flat[0]))
+            raise IndexError(_message(name, values[bad].ravel()[0], size))
+
+
+def _message(name: str, value: object, size: int) -> str:
+    return f"{name} {value} is out of range for size {size}"
 
 
 def _outside(index: Array, low: int, size: int, ignore: int | None) -> Array:

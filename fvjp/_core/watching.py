@@ -1,7 +1,7 @@
 """The one gate that every op's call passes, where `fvjp.checked` can watch it."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -28,8 +28,11 @@ class _Watcher:
             blame(error, name)
             raise
 
-    def paused(self) -> AbstractContextManager[None]:
-        return self.hook(None)
+    @contextmanager
+    def paused(self, place: str = "") -> Iterator[None]:
+        """Let calls through unwatched. Their own checks stay on if they have a `place` to name."""
+        with self.hook(None), self.place(place):
+            yield
 
 
 watcher = _Watcher()
