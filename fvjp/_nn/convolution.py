@@ -20,7 +20,7 @@ def _bias_gradient(g: Array) -> Array:
     return g.sum((0, *range(2, g.ndim)), dtype=widened(g.dtype))
 
 
-@rule(batch=(0,))
+@rule(widen=False, batch=(0,))
 def _conv(x: Array, w: Array, bias: Array | None, *, window: Window, groups: int) -> Array:
     return _biased(correlate(x, w, window=window, groups=groups), bias)
 
@@ -36,7 +36,7 @@ def _(
     )
 
 
-@rule(batch=(0,))
+@rule(widen=False, batch=(0,))
 def _conv_transpose(
     x: Array, w: Array, bias: Array | None, *, window: Window, groups: int
 ) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._core import default_int, is_floating, op, require_floating, rule, widened
+from fvjp._core import Tuned, default_int, is_floating, op, require_floating, rule, widened
 from fvjp._nn.windows import (
     Sizes,
     Slide,
@@ -17,12 +17,11 @@ from fvjp._nn.windows import (
     Window,
     adaptive_bounds,
     adaptive_counts,
-    add_taps,
     as_batch,
     batched_like,
+    kernels,
     pool_window,
     read_taps,
-    taps,
 )
 
 _MOST_UNROLLED = 32
@@ -36,6 +35,30 @@ def _lowest(x: Array) -> Any:
 def _inside(slide: Slide) -> Table:
     entries = slide.entries()
     return (entries >= 0) & (entries < slide.size)
+
+
+def _put_by_rows(g: Array, index: Array, *, size: int) -> Array:
+    """Add each row of `g` into a row of `size` zeros."""
+
+    def put_row(g: Array, index: Array) -> Array:
+        row = jnp.zeros_like(g, shape=(size,))
+        return row.at[index].add(g, mode="drop", wrap_negative_indices=False)
+
+    return jax.vmap(jax.vmap(put_row))(g, index)
+
+
+def _put_at_once(g: Array, index: Array, *, size: int) -> Array:
+    """Rows cost two more indices for each entry, which XLA's CPU backend writes out."""
+    rows = jnp.arange(math.prod(g.shape[:2]), dtype=index.dtype).reshape(*g.shape[:2], 1)
+    index = jnp.where((index >= 0) & (index < size), rows * size + index, -1)
+    flat = jnp.zeros_like(g, shape=(rows.size * size,))
+    flat = flat.at[index].add(g, mode="drop", wrap_negative_indices=False)
+    return flat.reshape(*g.shape[:2], size)
+
+
+_put = Tuned(
+    _put_by_rows, _put_at_once, when=lambda g, index, size: math.prod(g.shape[:2]) * size < 2**31
+)
 
 
 @rule(has_aux=True, widen=False)
@@ -55,9 +78,16 @@ def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
 
 @_max_pool.backward
 def _(g: Array, y: tuple[Array, Array], x: Array, *, window: Window) -> Array:
-    numbers = {tap: number for number, tap in enumerate(taps(window))}
+    index, place = 0, y[1].astype(jnp.int32)
+    for dim, slide in enumerate(window, 2):
+        tap = place // math.prod(kernels(window[dim - 1 :])) % slide.kernel
+        start = jax.lax.broadcasted_iota(jnp.int32, g.shape, dim) * slide.stride - slide.before
+        index = index * slide.size + start + tap * slide.dilation
+    rows = (*g.shape[:2], math.prod(g.shape[2:]))
     wide = g.astype(widened(g.dtype))
-    return add_taps(lambda tap: jnp.where(y[1] == numbers[tap], wide, 0), window)
+    return _put(wide.reshape(rows), index.reshape(rows), size=math.prod(x.shape[2:])).reshape(
+        x.shape
+    )
 
 
 @rule
@@ -68,10 +98,7 @@ def _take(x: Array, index: Array) -> Array:
 
 @_take.backward
 def _(g: Array, y: Array, x: Array, index: Array) -> tuple[Array, None]:
-    def add_row(g: Array, index: Array) -> Array:
-        return jnp.zeros_like(g, shape=x.shape[-1]).at[index].add(g, mode="drop")
-
-    return jax.vmap(jax.vmap(add_row))(g, index), None
+    return _put(g, index, size=x.shape[-1]), None
 
 
 def _max_with_indices(x: Array, tables: Sequence[Table]) -> tuple[Array, Array]:

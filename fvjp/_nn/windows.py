@@ -44,6 +44,12 @@ class Slide:
         starts = np.arange(self.count) * self.stride - self.before
         return starts[:, None] + np.arange(self.kernel) * self.dilation
 
+    def tap(self, padded: Array, place: int, dim: int) -> Array:
+        """What one tap reads in every window, along the dim `dim` of the padded input."""
+        start = place * self.dilation
+        limit = start + (self.count - 1) * self.stride + 1
+        return lax.slice_in_dim(padded, start, limit, self.stride, dim % padded.ndim)
+
     def readers(self, phase: int) -> list[tuple[int, int]]:
         """Each `(tap, shift)` by which window `i + shift` reads entry `i·stride + phase`."""
         offsets = [phase + self.before - tap * self.dilation for tap in range(self.kernel)]
@@ -51,6 +57,18 @@ class Slide:
 
 
 Window: TypeAlias = tuple[Slide, ...]
+
+
+def sizes(window: Window) -> Shape:
+    return tuple(slide.size for slide in window)
+
+
+def counts(window: Window) -> Shape:
+    return tuple(slide.count for slide in window)
+
+
+def kernels(window: Window) -> Shape:
+    return tuple(slide.kernel for slide in window)
 
 
 def at_least(least: int, value: Sizes, rank: int, name: str) -> Shape:
@@ -153,12 +171,11 @@ def pad_spatial(x: Array, widths: Sequence[tuple[int, int]], fill: Any = 0) -> A
 def read_taps(x: Array, window: Window, fill: Any = 0) -> Iterator[Array]:
     """For each tap, what it reads from the last dims of `x` in every window."""
     padded = pad_spatial(x, [(slide.before, slide.after) for slide in window], fill)
-    lead = x.shape[: -len(window)]
     for tap in taps(window):
-        starts = [place * slide.dilation for place, slide in zip(tap, window)]
-        limits = [start + (s.count - 1) * s.stride + 1 for start, s in zip(starts, window)]
-        strides = [1] * len(lead) + [slide.stride for slide in window]
-        yield lax.slice(padded, [0] * len(lead) + starts, [*lead, *limits], strides)
+        read = padded
+        for dim, (slide, place) in enumerate(zip(window, tap), -len(window)):
+            read = slide.tap(read, place, dim)
+        yield read
 
 
 def add_taps(written: Callable[[Shape], Array], window: Window) -> Array:

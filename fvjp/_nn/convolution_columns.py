@@ -1,0 +1,156 @@
+"""A convolution's three products as matrix products, for the CPU.
+
+Each window of the input is copied into one column of a matrix. That matrix is larger than the
+input by the number of taps, so it is made a tile at a time, small enough to stay in the cache.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fvjp._nn.windows import Window, add_taps, counts, kernels, pad_spatial, sizes
+
+TILE_SIZE = 1 << 21
+"""Entries in one tile's columns: 8 MB of float32, which a shared cache holds."""
+
+_FEW_FILTERS = 64
+"""So few that copying the columns once more costs a tenth of their product with `g`."""
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """Some rows of windows in some images."""
+
+    first_image: Array | int
+    images: int
+    first_row: Array | int
+    window: Window
+
+    def _start(self, stride: int) -> list[Array | int]:
+        return [self.first_image, 0, self.first_row * stride, *[0] * (len(self.window) - 1)]
+
+    def of_input(self, x: Array) -> Array:
+        shape = self.images, x.shape[1], *sizes(self.window)
+        return lax.dynamic_slice(x, self._start(self.window[0].stride), shape)
+
+    def into_input(self, x: Array, part: Array) -> Array:
+        return lax.dynamic_update_slice(x, part, self._start(self.window[0].stride))
+
+    def of_output(self, y: Array) -> Array:
+        shape = self.images, y.shape[1], *counts(self.window)
+        return lax.dynamic_slice(y, self._start(1), shape)
+
+    def into_output(self, y: Array, part: Array) -> Array:
+        return lax.dynamic_update_slice(y, part, self._start(1))
+
+
+def _in_blocks(
+    step: Callable[[Array, Array | int, int], Array], total: Array, length: int, most: int
+) -> Array:
+    """Fold `step(total, start, size)` over blocks of at most `most` that cover `length`."""
+    most = max(1, min(most, length))
+    # A size that leaves no rest is compiled once, not twice.
+    size = next((n for n in range(most, most // 2, -1) if length % n == 0), most)
+    count, rest = divmod(length, size)
+    if count == 1:
+        total = step(total, 0, size)
+    else:
+        total = lax.fori_loop(0, count, lambda i, total: step(total, i * size, size), total)
+    return step(total, count * size, rest) if rest else total
+
+
+class _Tiling:
+    """Splits a convolution by images and, where one image is too large, by rows."""
+
+    def __init__(self, images: int, channels: int, filters: int, window: Window) -> None:
+        self.images, self.window = images, window
+        row = channels * math.prod(kernels(window) + counts(window)[1:])
+        # Every tile reads all the filters, which must not cost more than the tile itself.
+        self.most_rows = max(TILE_SIZE, filters) // row
+        self.splits_rows = self.most_rows < window[0].count
+        self.margins = [(0, 0)] * len(window)
+        """Where rows are split, their padding must be part of the input."""
+        if self.splits_rows:
+            self.margins[0] = window[0].before, window[0].after
+
+    def fold(self, step: Callable[[Array, _Tile], Array], total: Array) -> Array:
+        rows, *others = self.window
+
+        def over_rows(total: Array, image: Array | int, images: int) -> Array:
+            def one(total: Array, row: Array | int, count: int) -> Array:
+                size = (count - 1) * rows.stride + rows.span
+                part = replace(rows, size=size, count=count, before=0) if self.splits_rows else rows
+                return step(total, _Tile(image, images, row, (part, *others)))
+
+            return _in_blocks(one, total, rows.count, self.most_rows)
+
+        return _in_blocks(over_rows, total, self.images, self.most_rows // rows.count)
+
+
+def _rows(y: Array, groups: int) -> Array:
+    """`[images, channels, *counts]` as `[groups, channels of a group, windows]`."""
+    return y.swapaxes(0, 1).reshape(groups, y.shape[1] // groups, -1)
+
+
+def _columns(x: Array, window: Window, groups: int) -> Array:
+    """`[images, channels, *sizes]` as `[groups, channels of a group · taps, windows]`."""
+    x = pad_spatial(x, [(slide.before, slide.after) for slide in window]).swapaxes(0, 1)
+    for back, slide in enumerate(reversed(window), 1):
+        x = jnp.stack([slide.tap(x, place, -back) for place in range(slide.kernel)], 1)
+    return x.reshape(groups, -1, math.prod(x.shape[-1 - len(window) :]))
+
+
+def _inner(a: Array, b: Array) -> Array:
+    """`a @ b.mT`, spelled so that XLA does not copy `b` to transpose it."""
+    if len(a) == 1:
+        return jnp.inner(a[0], b[0])[None]
+    return jnp.einsum("gik,gjk->gij", a, b)
+
+
+def correlate(x: Array, w: Array, window: Window, groups: int) -> Array:
+    tiling = _Tiling(*x.shape[:2], w.size, window)
+    x, filters = pad_spatial(x, tiling.margins), w.reshape(groups, len(w) // groups, -1)
+
+    def step(y: Array, tile: _Tile) -> Array:
+        rows = filters @ _columns(tile.of_input(x), tile.window, groups)
+        part = rows.reshape(len(w), tile.images, *counts(tile.window))
+        return tile.into_output(y, part.swapaxes(0, 1))
+
+    return tiling.fold(step, jnp.zeros_like(x, shape=(len(x), len(w), *counts(window))))
+
+
+def spread(g: Array, w: Array, window: Window, groups: int) -> Array:
+    channels, kernel = w.shape[1] * groups, w.shape[2:]
+    tiling = _Tiling(len(g), channels, w.size, window)
+    # Taps first: XLA would fold a plain transpose into the product, and then use a slower library.
+    filters = w.reshape(groups, len(w) // groups, w.shape[1], -1).transpose(0, 3, 2, 1)
+    filters = filters.reshape(groups, -1, len(w) // groups)
+
+    def step(x: Array, tile: _Tile) -> Array:
+        columns = filters @ _rows(tile.of_output(g), groups)
+        columns = columns.reshape(groups, *kernel, -1, tile.images, *counts(tile.window))
+        part = add_taps(lambda tap: columns[:, *tap], tile.window)
+        part = part.reshape(channels, *part.shape[2:]).swapaxes(0, 1)
+        return tile.into_input(x, part + tile.of_input(x) if tiling.splits_rows else part)
+
+    x = jnp.zeros_like(g, shape=(len(g), channels, *sizes(window)))
+    x = tiling.fold(step, pad_spatial(x, tiling.margins))
+    return pad_spatial(x, [(-low, -high) for low, high in tiling.margins])
+
+
+def filter_gradient(x: Array, g: Array, window: Window, groups: int) -> Array:
+    shape = g.shape[1], x.shape[1] // groups, *kernels(window)
+    tiling = _Tiling(*x.shape[:2], math.prod(shape), window)
+    x = pad_spatial(x, tiling.margins)
+
+    def step(w: Array, tile: _Tile) -> Array:
+        rows = _rows(tile.of_output(g), groups)
+        columns = _columns(tile.of_input(x), tile.window, groups)
+        # A product copies its right operand. For few filters that should be the smaller one.
+        few = len(w) // groups <= _FEW_FILTERS
+        return w + (_inner(columns, rows).mT if few else _inner(rows, columns)).reshape(shape)
+
+    return tiling.fold(step, jnp.zeros_like(x, shape=shape))
