@@ -284,7 +284,7 @@ def _kl_div(x: Array, t: Array, *, log_target: bool) -> Array:
 def _(g: Array, y: Array, x: Array, t: Array, *, log_target: bool) -> tuple[Array, Array]:
     if log_target:
         return -g * jnp.exp(t), g * (jnp.exp(t) * (_log_ratio(x, t) + 1))
-    return -g * t, g * jnp.where(t == 0, jnp.nan, jnp.log(t) - x + 1)
+    return -g * t, g * (jnp.log(t) - x + jnp.where(t == 0, jnp.nan, 1))
 
 
 @op

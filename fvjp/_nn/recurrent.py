@@ -133,9 +133,9 @@ def _stack(
         raise ValueError(f"num_layers must be at least 1, not {num_layers}")
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout must be between 0 and 1, not {dropout}")
-    x = input if batch_first else input.swapaxes(0, 1)
+    x = input.swapaxes(0, 1) if batch_first else input
     directions = 2 if bidirectional else 1
-    h_size, gate_size = _sizes(input, state, (num_layers * directions, len(x)))
+    h_size, gate_size = _sizes(input, state, (num_layers * directions, x.shape[1]))
     groups = _grouped(params, num_layers * directions, has_biases, h_size != gate_size)
 
     last_states: list[State] = []
@@ -158,7 +158,7 @@ def _stack(
             last_states.append(last)
         x = jnp.concatenate(outputs, -1)
     stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *last_states)
-    return x if batch_first else x.swapaxes(0, 1), stacked
+    return x.swapaxes(0, 1) if batch_first else x, stacked
 
 
 @op

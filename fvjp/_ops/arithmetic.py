@@ -5,7 +5,7 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import is_floating, op, promote, require_floating, result_type, rule
+from fvjp._core import is_floating, op, promote, require_floating, result_type, rule, staged
 from fvjp._ops.operands import as_float, joined, refuse_bool
 from fvjp._ops.rounding import rounded_quotient
 
@@ -122,12 +122,17 @@ def _div(a: Array, b: Array) -> Array:
 
 @_div.backward
 def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    # b² overflows before the quotient does. The minus sign also keeps XLA from turning (a/b)/b
-    # back into a/b².
-    return _div(g, b), g * _div(-y, b)
+    # b² overflows before the quotient does, and the minus sign keeps XLA from turning (a/b)/b
+    # back into a/b². Not from y, which half precision may have rounded to 0.
+    return _div(g, b), g * _div(-_div(a, b), b)
 
 
-@op
+@staged
+def _true_quotient(input: Array, other: Array) -> Array:
+    return _div(*joined(input=input, other=other, floating=True))
+
+
+@op(jit=False)
 def div(
     input: Array, other: Array, *, rounding_mode: Literal["trunc", "floor"] | None = None
 ) -> Array:
@@ -136,8 +141,8 @@ def div(
     Backward: `g/other` and `−g·(y/other)`, with no square that could overflow; 0 when rounding.
     """
     if rounding_mode is None:
-        return _div(*joined(input=input, other=other, floating=True))
-    return rounded_quotient(*joined(input=input, other=other), down=rounding_mode == "floor")
+        return _true_quotient(input, other)
+    return rounded_quotient(input, other, down=rounding_mode == "floor")
 
 
 @rule

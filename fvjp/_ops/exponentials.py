@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import op, rule
+from fvjp._core import op, require_floating, rule
 from fvjp._ops.operands import as_float, joined
 from fvjp._ops.powers import pow
 from fvjp._ops.sigmoids import folded, logistic
@@ -196,4 +196,6 @@ def logaddexp(input: Array, other: Array) -> Array:
 
     Backward: `g·σ(input − other)` and `g·σ(other − input)`.
     """
-    return _logaddexp(*joined(input=input, other=other, floating=True))
+    a, b = joined(input=input, other=other)
+    require_floating(input=a)
+    return _logaddexp(a, b)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import default_int, is_floating, op, rule
+from fvjp._core import default_int, is_floating, op, require_floating, rule
 from fvjp._ops.arithmetic import reciprocal
 from fvjp._ops.operands import as_float, joined
 
@@ -101,12 +101,11 @@ def _pow_slope(base: Array, exponent: Array) -> Array:
 
 @_pow_slope.backward
 def _(g: Array, y: Array, base: Array, exponent: Array) -> tuple[Array, Array]:
-    at_zero = base == 0
-    by_base = exponent * _pow_slope(jnp.where(at_zero & (exponent == 0), 1, base), exponent - 1)
-    flat = at_zero & ((exponent >= 1) | (exponent == 0))
-    safe = jnp.where(flat, 1, base)
-    by_exponent = _pow(safe, exponent - 1) * (1 + exponent * jnp.log(safe))
-    return g * by_base, g * jnp.where(flat, 0, by_exponent)
+    at_origin = (base == 0) & (exponent == 0)
+    base = jnp.where(at_origin, 1, base)
+    log = jnp.log(jnp.where((base == 0) & (exponent >= 1), 1, base))
+    by_exponent = jnp.where(at_origin, 0, _pow(base, exponent - 1) * (1 + exponent * log))
+    return g * exponent * _pow_slope(base, exponent - 1), g * by_exponent
 
 
 def _integer_pow(base: Array, exponent: Array) -> Array:
@@ -165,4 +164,6 @@ def hypot(input: Array, other: Array) -> Array:
 
     Backward: `g·input/y` and `g·other/y`, also where `y` itself overflows.
     """
-    return _hypot(*joined(input=input, other=other, floating=True))
+    a, b = joined(input=input, other=other)
+    require_floating(input=a)
+    return _hypot(a, b)

@@ -78,7 +78,7 @@ def _elu(x: Array, *, alpha: float, scale: float, rate: float) -> Array:
 @_elu.backward
 def _(g: Array, y: Array, x: Array, *, alpha: float, scale: float, rate: float) -> Array:
     # By halves: the exponential underflows before its multiple does.
-    root = jnp.exp(rate / 2 * jnp.where(x > 0, 0, x))
+    root = jnp.exp(rate / 2 * jnp.where(x >= 0, 0, x))
     return g * jnp.where(x > 0, scale, scale * alpha * rate * root * root)
 
 
@@ -171,7 +171,7 @@ def hardsigmoid(input: Array, inplace: bool = False) -> Array:
 
 @rule
 def _hardswish(x: Array) -> Array:
-    return x * (jnp.clip(x + 3, 0, 6) / 6)
+    return jnp.where(x <= -3, 0, jnp.where(x < 3, x * (x + 3) / 6, x))
 
 
 @_hardswish.backward

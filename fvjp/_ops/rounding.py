@@ -1,11 +1,14 @@
 """Rounding to whole numbers, and division with a remainder."""
 
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from fvjp._core import is_floating, op, require_floating, rule
+from fvjp._core import Rule, is_floating, op, require_floating, rule, staged
 from fvjp._ops.operands import joined, refuse_bool
 
 
@@ -98,7 +101,7 @@ def sign(input: Array) -> Array:
 
 
 def _divmod(a: Array, b: Array, down: bool) -> tuple[Array, Array]:
-    """A whole quotient and its remainder. They agree, whereas `a/b` can round past a whole number."""
+    """A whole quotient and its remainder. They agree, where a rounded `a/b` might not."""
     a, b = jnp.broadcast_arrays(a, b)
     if not is_floating(a.dtype):
         return _lowered(lax.div(a, b), lax.rem(a, b), b, down)
@@ -128,11 +131,6 @@ def _(g: Array, y: Array, a: Array, b: Array, *, down: bool) -> tuple[None, None
     return None, None
 
 
-def rounded_quotient(a: Array, b: Array, *, down: bool) -> Array:
-    refuse_bool(input=a)
-    return _rounded_quotient(a, b, down=down)
-
-
 @rule
 def _remainder(a: Array, b: Array, *, down: bool) -> Array:
     return _divmod(a, b, down)[1]
@@ -143,23 +141,45 @@ def _(g: Array, y: Array, a: Array, b: Array, *, down: bool) -> tuple[Array, Arr
     return g, -g * lax.stop_gradient(_divmod(a, b, down)[0])
 
 
-@op
+@staged
+def _divided(input: Array, other: Array, part: Rule[Any], down: bool) -> Array:
+    a, b = joined(input=input, other=other)
+    refuse_bool(input=a)
+    return part(a, b, down=down)
+
+
+def _refuse_integer_zero(input: Array, other: Array) -> None:
+    """Integers have no NaN to show it with, so this is caught wherever the divisor is known."""
+    if isinstance(other, jax.core.Tracer):
+        return
+    if not any(map(_holds_floats, (input, other))) and not np.all(np.asarray(other)):
+        raise ValueError("integer division by zero: other holds a 0")
+
+
+def _holds_floats(x: Array | float) -> bool:
+    return isinstance(x, float) if isinstance(x, int | float) else is_floating(x.dtype)
+
+
+def rounded_quotient(input: Array, other: Array, down: bool) -> Array:
+    _refuse_integer_zero(input, other)
+    return _divided(input, other, _rounded_quotient, down)
+
+
+@op(jit=False)
 def remainder(input: Array, other: Array) -> Array:
     """What is left of `input` after division by `other`, with the sign of `other`.
 
     Backward: `g` and `−g·floor(input/other)`.
     """
-    a, b = joined(input=input, other=other)
-    refuse_bool(input=a)
-    return _remainder(a, b, down=True)
+    _refuse_integer_zero(input, other)
+    return _divided(input, other, _remainder, True)
 
 
-@op
+@op(jit=False)
 def fmod(input: Array, other: Array) -> Array:
     """What is left of `input` after division by `other`, with the sign of `input`.
 
     Backward: `g` and `−g·trunc(input/other)`.
     """
-    a, b = joined(input=input, other=other)
-    refuse_bool(input=a)
-    return _remainder(a, b, down=False)
+    _refuse_integer_zero(input, other)
+    return _divided(input, other, _remainder, False)

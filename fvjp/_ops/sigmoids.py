@@ -109,7 +109,7 @@ def logsigmoid(input: Array) -> Array:
 
 @rule
 def _softsign(x: Array) -> Array:
-    return x / (1 + jnp.abs(x))
+    return jnp.where(jnp.isinf(x), jnp.sign(x), x / (1 + jnp.abs(x)))
 
 
 @_softsign.backward

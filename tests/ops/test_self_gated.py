@@ -1,0 +1,50 @@
+"""The fast float32 forms of `gelu` and `silu`."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import fvjp
+from fvjp._ops import self_gated
+
+ACTIVATIONS = {
+    "gelu": fvjp.gelu,
+    "gelu_tanh": partial(fvjp.gelu, approximate="tanh"),
+    "silu": fvjp.silu,
+}
+
+
+@pytest.mark.parametrize(
+    ("twins", "static"),
+    [
+        (self_gated.normal_gated, {}),
+        (self_gated.normal_gated_slope, {}),
+        *[
+            (twins, {"logit": logit})
+            for twins in (self_gated.gated, self_gated.gated_slope)
+            for logit in (self_gated.SILU, self_gated.GELU_TANH)
+        ],
+    ],
+)
+def test_the_twins_agree(twins, static):
+    edges = [np.nan, np.inf, -np.inf, 0.0, -0.0, 3e38, -3e38]
+    x = np.float32([*edges, *np.linspace(-120, 120, 994)]).reshape(7, 11, 13)
+    plain, cpu = (jax.jit(partial(twin, **static))(x) for twin in (twins.plain, twins.cpu))
+    np.testing.assert_allclose(cpu, plain, rtol=1e-4, atol=2e-38, strict=True)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_only_the_input_is_saved(name):
+    x = jnp.linspace(-2, 2, 5)
+    (saved,) = jax.tree.leaves(jax.vjp(ACTIVATIONS[name], x)[1])
+    np.testing.assert_array_equal(saved, x)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_float32_second_derivatives_are_float64s(name, x64):
+    curvature = jax.jit(jax.vmap(jax.grad(jax.grad(ACTIVATIONS[name]))))
+    x = np.array([-1e30, -9, -1, 0, 0.5, 4, 1e30])
+    np.testing.assert_allclose(curvature(x.astype(np.float32)), curvature(x), rtol=1e-4)
