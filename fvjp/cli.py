@@ -3,11 +3,11 @@
 import argparse
 import difflib
 import importlib
+import inspect
 import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from operator import attrgetter
 from typing import Any
 
@@ -19,7 +19,9 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from fvjp._core import OPS
 from fvjp._samples import SAMPLES
+from fvjp._samples.sample import Input, Sample
 from fvjp.check import NoGradient, Report, compare
 from fvjp.check.probes import confine
 from fvjp.check.render import COLOURS, number
@@ -54,7 +56,6 @@ def interval(text: str) -> tuple[float, float]:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fvjp")
-    parser.add_argument("--version", action="version", version=f"fvjp {version('fvjp')}")
     command = parser.add_subparsers(dest="command", required=True).add_parser(
         "compare",
         help="compare hand-written gradients with plain jax.grad",
@@ -95,6 +96,19 @@ def load(target: str) -> Callable[..., Any]:
         raise UsageError(f"cannot load {target}: {error}") from error
 
 
+def signature_of(sample: Sample) -> inspect.Signature:
+    """The op's own names for a sample's differentiated arrays."""
+    positional = inspect.signature(OPS[sample.op]).bind_partial(*sample.args).arguments.items()
+    names = []
+    for name, value in [*positional, *sorted(sample.kwargs.items())]:
+        leaves = jax.tree.leaves(value)
+        count = sum(isinstance(leaf, Input) and leaf.differentiated for leaf in leaves)
+        names += [name] if count == 1 else [f"{name}_{i}" for i in range(count)]
+    return inspect.Signature(
+        [inspect.Parameter(n, inspect.Parameter.POSITIONAL_ONLY) for n in names]
+    )
+
+
 def run(target: str, options: argparse.Namespace) -> Report | None:
     """The report on one target, or None for an op that has no gradient."""
     dtype, domain = np.dtype(options.dtype), options.domain
@@ -103,8 +117,8 @@ def run(target: str, options: argparse.Namespace) -> Report | None:
         drawn = [rng.normal(size=sizes) for sizes in options.shape]
         args = [confine(x, x, domain).astype(dtype) for x in drawn]
     else:
-        sample = SAMPLES[target][0]
-        (f, args), domain = sample.build(dtype, options.seed), domain or sample.domain
+        f, args = SAMPLES[target][0].build(dtype, options.seed)
+        f.__signature__ = signature_of(SAMPLES[target][0])  # type: ignore[attr-defined]
     try:
         return compare(
             f,

@@ -141,10 +141,7 @@ def _notes(survey: Survey, order: int) -> list[str]:
         ),
         "setting: a Python float that the rules give no gradient.": "setting" in verdicts,
     }
-    if survey.autodiff_nans:
-        where = survey.autodiff_nans[0]
-        notes[f"The gradient is not finite on {where}, through no rule's fault."] = True
-    return [note for note, applies in notes.items() if applies]
+    return [*(note for note, applies in notes.items() if applies), *survey.remarks.values()]
 
 
 def _seconds(jaxpr: ClosedJaxpr, case: Case) -> float:

@@ -1,6 +1,6 @@
 """The likely cause of a fault, where the two gradients show a pattern."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -12,8 +12,8 @@ DECLARE = "If that is on purpose, declare it with `reference=` or `trust=`."
 BY_KIND = {
     "value": "The rule's forward pass does not compute the function.",
     "nan": "Look for 0/0, 0·inf or inf/inf in the backward.",
-    "overflow": "An intermediate of the backward leaves the dtype's range, although the result fits.",
-    "precision": "An intermediate of the backward overflows, vanishes or cancels in this dtype.",
+    "overflow": "A step of the backward leaves the dtype's range, although the result fits.",
+    "precision": "A step of the backward overflows, vanishes or cancels in this dtype.",
 }
 
 
@@ -48,12 +48,13 @@ def likely_cause(subject: Subject, verdict: Verdict, leaf: int, names: Sequence[
     )
     if verdict.kind == "kink":
         return _at_kink(verdict.got[verdict.wrong], verdict.want[verdict.wrong])
+    counts = {*subject.inputs.sizes, *(n for shape in subject.inputs.shapes for n in shape)}
     known = np.isfinite(want) & np.isfinite(got)
     if not got.any():
         return f"The rule gives this argument no gradient here. {DECLARE}"
     if not want[known].any():
         return f"The function is flat here, as under a straight-through estimator. {DECLARE}"
-    if cause := _factor(got[known], want[known], got.shape):
+    if cause := _factor(got[known], want[known], counts):
         return cause
     if got.ndim > 1 and got.shape[-1] == got.shape[-2] and close(got, want.swapaxes(-1, -2)):
         return "The gradient is transposed."
@@ -81,7 +82,7 @@ def _at_kink(got: Vector, want: Vector) -> str | None:
     return None
 
 
-def _factor(got: Vector, want: Vector, shape: Sequence[int]) -> str | None:
+def _factor(got: Vector, want: Vector, counts: Collection[int]) -> str | None:
     factor = float(got @ want / (want @ want))
     if not factor or not np.allclose(got, factor * want, rtol=1e-5, atol=1e-7 * np.abs(got).max()):
         return None
@@ -89,7 +90,7 @@ def _factor(got: Vector, want: Vector, shape: Sequence[int]) -> str | None:
         return "The sign is flipped."
     if np.count_nonzero(want) < 2:
         return None  # One pair of numbers always has a ratio.
-    for n in {*shape, int(np.prod(shape))} - {0, 1, 2}:
+    for n in set(counts) - {0, 1, 2}:
         for name, value in {f"{n}": n, f"1/{n}": 1 / n, f"{n}/{n - 1}": n / (n - 1)}.items():
             if np.isclose(factor, value, rtol=1e-5, atol=0):
                 return f"It is off by a constant factor of {name}: look for a miscounted mean."

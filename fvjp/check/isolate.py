@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from fvjp.check.jaxprs import Rule, rule_of
 from fvjp.check.rewrite import Interpreter, bind
 from fvjp.check.subject import Point, Subject, Vector, join
 
+CLAMPED, PACKAGE = "binary_cross_entropy", str(Path(__file__).parents[1])
 CALLS_PER_SITE = 8
 """How many of a loop's calls of one rule are looked at."""
 
@@ -23,6 +25,15 @@ class Call(NamedTuple):
     subject: Subject
     x: Vector
     fixed: list[Any]
+    operands: Sequence[Any]
+
+
+def is_clamped_on_purpose(call: Call) -> bool:
+    """Whether this is fvjp's `binary_cross_entropy`, where it follows PyTorch's floors."""
+    if call.rule.name != CLAMPED or not call.rule.source.startswith(PACKAGE):
+        return False
+    probabilities = np.asarray(call.operands[0], np.float64)
+    return bool((probabilities * (1 - probabilities) < 1e-12).any())
 
 
 class Tap(Interpreter):
@@ -74,7 +85,7 @@ class Isolator:
                     continue
                 if subject := self._subject(eqn, active):
                     fixed = pick(args, [not chosen for chosen in active])
-                    yield Call(rule, subject, join(pick(args, active)), fixed)
+                    yield Call(rule, subject, join(pick(args, active)), fixed, args)
 
     def _subject(self, eqn: JaxprEqn, active: tuple[bool, ...]) -> Subject | None:
         # An fvjp op is one object wherever it is called alike, so its layers share programs.

@@ -137,7 +137,11 @@ def _collect_thresholds(jaxpr: Any, consts: dict[Any, float], found: list[float]
         unknown = [v for v, c in zip(eqn.invars, known) if c is None]
         if not unknown and values and (name in SAME_VALUES or name == "neg"):
             consts[eqn.outvars[0]] = -values[0] if name == "neg" else values[0]
-        if len(unknown) != 1 or not hasattr(unknown[0].aval, "dtype"):
+        if (
+            len(unknown) != 1
+            or isinstance(unknown[0], Literal)
+            or not hasattr(unknown[0].aval, "dtype")
+        ):
             continue
         slope, offset = lines.get(unknown[0], (1.0, 0.0))
         if name in COMPARISONS and is_float(unknown[0].aval):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fvjp.check.differences import Differences, magnitudes
-from fvjp.check.isolate import Isolator
+from fvjp.check.isolate import CLAMPED, Isolator, is_clamped_on_purpose
 from fvjp.check.jaxprs import Rule, is_one_rule
 from fvjp.check.kinks import Neighbourhood
 from fvjp.check.probes import Probe, draw_cotangent
@@ -29,10 +29,11 @@ Program = Callable[..., Result]
 
 @dataclass(frozen=True)
 class Verdict:
-    """`kind` is one of FAULTS, or "agrees", "convention", "autodiff" or "skipped".
+    """`kind` is one of FAULTS, or "agrees", "convention", "skipped", or one of three remarks.
 
-    "autodiff" is a NaN that JAX makes outside every rule. `got`, `want` and `wrong` are laid out
-    as the results for "value", and otherwise as the inputs.
+    "autodiff" is a NaN that JAX makes outside every rule, "cancels" a loss of digits far from
+    unit scale, and "clamped" a gradient that fvjp clamps as PyTorch does. `got`, `want` and
+    `wrong` are laid out as the results for "value", and otherwise as the inputs.
     """
 
     kind: str
@@ -106,6 +107,8 @@ class Judge:
         own = self.subject.own_rule(point)
         if not self._finite(own.value):
             return Verdict("skipped", point)
+        if self._clamped(point):
+            return Verdict("clamped", point)
         rule, reference = self.subject.rule(point), self.reference(point)
         if not self._finite(reference.value):
             return Verdict("skipped", point)
@@ -398,6 +401,9 @@ class Judge:
                 near = point.at(subject.inputs.rounded(moved))
                 wrong &= self._lost(near, subject.own_rule(near), subject.rule(near))
         kind = "overflow" if overflows else "precision"
+        if wrong.any() and probe.remote and not overflows:
+            noise = 32 * subject.eps * self.sensitivity(subject.rule, point).gradient
+            kind = "cancels" if (noise > 1e-2 * scale)[wrong].any() else kind
         return Verdict(kind, point, own.gradient, rule.gradient, wrong) if wrong.any() else None
 
     def _in_range(self, own: Result, rule: Result) -> bool:
@@ -440,11 +446,16 @@ class Judge:
     def _isolator(self) -> Isolator:
         return Isolator(self.subject)
 
+    def _clamped(self, point: Point) -> bool:
+        if self.oracle or not any(rule.name == CLAMPED for rule in self.subject.rules):
+            return False
+        return any(map(is_clamped_on_purpose, self._isolator.calls(point)))
+
     def _guilty(self, probe: Probe, kinds: Sequence[str]) -> list[Rule]:
         """The rules that have one of these faults on their own, given the inputs they get here."""
         guilty: list[Rule] = []
         size = np.abs(probe.point.cotangent).max()
-        for rule, subject, x, fixed in self._isolator.calls(probe.point):
+        for rule, subject, x, fixed, _ in self._isolator.calls(probe.point):
             if rule in guilty:
                 continue
             point = Point(x, draw_cotangent(subject.outputs.size, self.rng), fixed)

@@ -28,6 +28,8 @@ class Probe:
     """Built to sit on a kink."""
     extreme: bool = False
     """So large or small that a low power of it leaves the dtype's range."""
+    remote: bool = False
+    """So far from unit scale that digits lost to cancellation are worth a note, and no more."""
 
 
 class Search:
@@ -261,7 +263,8 @@ class Search:
         point = Point(
             x, outputs.rounded(draw_cotangent(outputs.size, self.rng)), self.example.fixed
         )
-        return Probe(name, point, special, extreme=bool(reach**4 > self.largest))
+        extreme = bool(reach**4 > self.largest)
+        return Probe(name, point, special, extreme, remote=bool(np.ptp(x) > 500 or reach > 1e4))
 
 
 def draw_cotangent(size: int, rng: np.random.Generator) -> Vector:

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from fvjp._core.opaque import call_p, is_float
-from fvjp.check.jaxprs import forward_of, is_counted_loop, rule_of
+from fvjp.check.jaxprs import equations, forward_of, is_counted_loop, rule_of
 
 NOISE_SITES = 61
 """How many independent roundings `Widen` simulates; operations take them in turn."""
@@ -76,12 +76,7 @@ class Interpreter:
             case "scan":
                 return self.scan(eqn, args, params["length"])
             case "while":
-                tested, used = params["cond_nconsts"], params["body_nconsts"]
-                return self.loop(
-                    lambda carry: self.run(params["cond_jaxpr"], *args[:tested], *carry)[0],
-                    lambda carry: self.run(params["body_jaxpr"], *args[tested:][:used], *carry),
-                    args[tested + used :],
-                )
+                return self._while(params, args)
             case "shard_map":
                 return jax.shard_map(
                     lambda *shards: tuple(self.run(params["jaxpr"], *shards)),
@@ -99,6 +94,25 @@ class Interpreter:
 
     def primitive(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         return bind(eqn, args, eqn.params)
+
+    def _while(self, params: dict[str, Any], args: list[Any]) -> list[Any]:
+        tested, used = params["cond_nconsts"], params["body_nconsts"]
+
+        def going(carry: list[Any]) -> Any:
+            return self.run(params["cond_jaxpr"], *args[:tested], *carry)[0]
+
+        def step(carry: list[Any]) -> list[Any]:
+            stepped = self.run(params["body_jaxpr"], *args[tested:][:used], *carry)
+            if not params["cond_jaxpr"].out_avals[0].shape:
+                return stepped
+            # Under `vmap` each lane has its own condition, and stops by itself.
+            lanes = going(carry)
+            return [
+                lax.select(lax.broadcast_in_dim(lanes, new.shape, range(lanes.ndim)), new, old)
+                for new, old in zip(stepped, carry)
+            ]
+
+        return self.loop(lambda carry: jnp.any(going(carry)), step, args[tested + used :])
 
     def loop(self, go_on: Callable, step: Callable, carry: list[Any]) -> list[Any]:
         return lax.while_loop(go_on, step, carry)
@@ -243,6 +257,15 @@ class Widen(Bounded):
         if self.noise is None:
             return list(results)
         return [y * next(self.noise) if is_float(y) else y for y in results]
+
+
+def resolution(jaxpr: ClosedJaxpr) -> float:
+    """The relative precision of a widened function: float64's, unless a step cannot widen."""
+    fixed = [eqn for eqn in equations(jaxpr) if eqn.primitive.name in FIXED_WIDTH and eqn.outvars]
+    taken = [v.aval.dtype for eqn in fixed for v in eqn.invars if is_float(v.aval)]
+    given = [v.aval.dtype for eqn in fixed for v in eqn.outvars if is_float(v.aval)]
+    # Reading a sign bit, or making random floats from bits, loses nothing.
+    return max(float(jnp.finfo(d).eps) for d in [np.float64, *(taken and given)])
 
 
 class Prolonged(Widen):

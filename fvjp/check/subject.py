@@ -6,21 +6,21 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from numpy.typing import NDArray
 
-from fvjp._core.opaque import is_float
 from fvjp.check import jaxprs
 from fvjp.check.rewrite import (
-    FIXED_WIDTH,
     NOISE_SITES,
     Bounded,
     Poisoned,
     Prolonged,
     Widen,
+    cast,
+    resolution,
     strip,
+    widened,
 )
 
 Vector = NDArray[Any]
@@ -127,13 +127,7 @@ class Subject:
         self.stripped = strip(fine)
         self.eps = jaxprs.coarsest_eps(own)
         self.fine_eps = jaxprs.coarsest_eps(self.stripped)
-        self.resolution = self._resolution()
-
-    def _resolution(self) -> float:
-        """The relative precision of the widened function: less than float64's past a callback."""
-        fixed = (e for e in jaxprs.equations(self.stripped) if e.primitive.name in FIXED_WIDTH)
-        avals = (v.aval for eqn in fixed if "callback" in eqn.params for v in eqn.outvars)
-        return max([2.0**-52, *(float(jnp.finfo(a.dtype).eps) for a in avals if is_float(a))])
+        self.resolution = resolution(self.stripped)
 
     @cached_property
     def own_gradient(self) -> ClosedJaxpr:
@@ -164,7 +158,11 @@ class Subject:
 
     def _widen(self, jaxpr: ClosedJaxpr, interpreter: type[Widen] = Widen) -> Callable[..., Any]:
         eps = max(self.eps, self.fine_eps, 2.0**-23)
-        compiled = jax.jit(lambda noise, *args: interpreter(noise, eps).run(jaxpr, *args))
+
+        @jax.jit
+        def compiled(noise: Any, *args: Any) -> list[Any]:
+            return interpreter(noise, eps).run(jaxpr, *(cast(x, widened(x.dtype)) for x in args))
+
         pulls = len(jaxpr.in_avals) > len(self.own.in_avals)
 
         def run(point: Point, noise: Vector = NO_NOISE) -> Result | Vector:

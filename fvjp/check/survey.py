@@ -26,6 +26,11 @@ MESSAGES = {
     "precision": "The {derivative} of {name} is lost in {dtype} on {inputs}, unlike autodiff's.",
     "value": "The value under differentiation is not the function's own, on {inputs}.",
 }
+REMARKS = {
+    "autodiff": "The gradient is not finite on {}, through no rule's fault.",
+    "clamped": "Not judged where binary_cross_entropy clamps as PyTorch does, as on {}.",
+    "cancels": "In its own dtype the backward loses digits that autodiff keeps, on {}.",
+}
 AGAINST_PYTORCH = {
     "gradient": "The gradient of {name} differs from PyTorch's on {inputs}.",
     "kink": "The gradient of {name} follows another convention than PyTorch's on {inputs}.",
@@ -46,7 +51,7 @@ class Survey:
         self.findings: list[Finding] = []
         self.points = 0
         self.skipped: list[str] = []
-        self.autodiff_nans: list[str] = []
+        self.remarks: dict[str, str] = {}
         self.section: Callable[[], Section] | None = None
         self._section_rank = -1
         self._errors = np.full(len(self.rows), -1.0)
@@ -63,17 +68,35 @@ class Survey:
             verdict = self.case.judge(probe)
         except jax.errors.JaxRuntimeError:  # A callback refuses what is outside its domain.
             verdict = Verdict("skipped", probe.point)
-        if verdict.kind in ("skipped", "autodiff"):
-            (self.skipped if verdict.kind == "skipped" else self.autodiff_nans).append(probe.name)
+        if verdict.kind in REMARKS:
+            self.remarks.setdefault(verdict.kind, REMARKS[verdict.kind].format(probe.name))
+            return
+        if verdict.kind == "skipped":
+            self.skipped.append(probe.name)
             return
         self.points += 1
         if verdict.kind != "value":
-            self._update_rows(probe, verdict)
+            self._update_rows(probe, self._with_ones(verdict))
         if verdict.is_fault:
             self.findings.append(self._explain(probe, verdict))
         if verdict.is_fault and verdict.kind != "value":
             layout = self.case.subject.inputs
             self.case.judge.ignored |= layout.spread(layout.each(np.any, verdict.wrong) > 0)
+
+    def _with_ones(self, verdict: Verdict) -> Verdict:
+        """The same difference for a cotangent of ones, which is easier to read."""
+        judge = self.case.judge
+        all_shown = verdict.kind == "convention" and all(
+            r.verdict == verdict.kind for r in self.rows
+        )
+        if verdict.kind not in ("convention", "gradient", "kink", "nan") or all_shown:
+            return verdict
+        point = verdict.point.pulling(1.0 * ~judge.masked)
+        got, want = self.case.subject.rule(point).gradient, judge.reference(point).gradient
+        differs = ~np.isclose(got, want, rtol=1e-3) & np.isfinite(want)
+        if not differs[verdict.wrong].all():
+            return verdict
+        return replace(verdict, point=point, got=got, want=want)
 
     def _update_rows(self, probe: Probe, verdict: Verdict) -> None:
         """Keep, for each argument, its gravest verdict and the largest relative error with it."""
