@@ -29,7 +29,7 @@ from fvjp._core.dtypes import (
 from fvjp._core.fusion import fenced, private, shortcut
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.registry import OPS, op
-from fvjp._core.rule import Rule, rule
+from fvjp._core.rule import Rule, folded, rule
 from fvjp._core.staging import staged
 from fvjp._core.tuned import Tuned
 
@@ -49,6 +49,7 @@ __all__ = [
     "check_indices",
     "default_int",
     "fenced",
+    "folded",
     "is_floating",
     "is_integer",
     "is_scalar",

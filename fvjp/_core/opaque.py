@@ -51,6 +51,8 @@ def zeros_of(aval: Any) -> Array:
 
 def prune(jaxpr: ClosedJaxpr, wanted: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
     """The part of `jaxpr` that the wanted results need, and which inputs that part reads."""
+    if any(isinstance(const, jax.core.Tracer) for const in jaxpr.consts):
+        raise TypeError("a rule closes over a traced array; pass that array as an argument")
     pruned, read = pe.dce_jaxpr(jaxpr.jaxpr, list(wanted))
     return ClosedJaxpr(pruned, jaxpr.consts), read
 
@@ -98,8 +100,6 @@ class Traced(Call):
     """A call whose plain form is a jaxpr."""
 
     def __init__(self, name: str, jaxpr: ClosedJaxpr) -> None:
-        if any(isinstance(const, jax.core.Tracer) for const in jaxpr.consts):
-            raise TypeError("it closes over a traced array; pass that array as an argument")
         self.name, self.jaxpr = name, jaxpr
         self.result_avals, self.effects = jaxpr.out_avals, frozenset(jaxpr.effects)
 

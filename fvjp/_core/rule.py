@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fvjp._core.application import Application, Pair
-from fvjp._core.dims import broadcasts_to, sum_to
+from fvjp._core.dims import Shape, broadcasts_to, sum_to
 from fvjp._core.dtypes import free_promotion, result_type, widened
 from fvjp._core.opaque import Dims, Sparse, fill, is_float, pick, vary_together
 from fvjp._core.parameters import Parameter
@@ -61,7 +61,7 @@ class Rule(Generic[P]):
     def vmap(self, function: F) -> F:
         """Register `function(mapped, *args, **static)`, which handles a whole `vmap` at once.
 
-        `mapped` says which arguments have the new dim, in front. The function returns the result
+        `mapped` mirrors `args`, and is true where an array has the new dim, in front. The function returns the result
         with that dim in front, or `None` to have the forward and backward mapped as usual.
         """
         self._vmap = function  # type: ignore[assignment]
@@ -121,14 +121,17 @@ def _fold_into_batch(
         return None
     lead = args[mapped.index(True)].shape[:2]
 
-    def fold(x: Array, is_mapped: bool) -> Array:
-        rest = x.shape[1 + is_mapped :]
-        return jnp.broadcast_to(x, lead + rest).reshape(lead[0] * lead[1], *rest)
-
-    folded = [
-        fold(x, mapped[i]) if i in positions and x is not None else x for i, x in enumerate(args)
+    joined = [
+        folded(x, mapped[i], lead) if i in positions and x is not None else x
+        for i, x in enumerate(args)
     ]
-    return jax.tree.map(lambda y: y.reshape(lead + y.shape[1:]), rule(*folded, **static))
+    return jax.tree.map(lambda y: y.reshape(lead + y.shape[1:]), rule(*joined, **static))
+
+
+def folded(x: Array, is_mapped: bool, lead: Shape) -> Array:
+    """`x` with `lead`, the sizes of a `vmap`'s dim and of its own batch, as one dim."""
+    rest = x.shape[1 + is_mapped :]
+    return jnp.broadcast_to(x, lead + rest).reshape(lead[0] * lead[1], *rest)
 
 
 class _Site:
@@ -237,7 +240,7 @@ class _Site:
             return None
         moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(operands, dims)]
         flags = fill([False] * len(self.traced), self.traced, [dim is not None for dim in dims])
-        mapped = [any(jax.tree.leaves(arg)) for arg in jax.tree.unflatten(self.arg_tree, flags)]
+        mapped = jax.tree.unflatten(self.arg_tree, flags)
         with self._authors_code():
             result = self.rule._vmap(mapped, *self._args(moved), **self.static)
         return None if result is None else jax.tree.leaves(result)

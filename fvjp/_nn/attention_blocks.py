@@ -15,7 +15,9 @@ from fvjp._ops.softmax import softmax_gradient
 T = TypeVar("T")
 
 BLOCK_ROWS = 256
-"""Fewer queries make the products inefficient; more skip less of a causal mask."""
+"""More queries than this would push a head's scores out of the cache."""
+LEAST_ROWS = 64
+"""A short causal call takes smaller blocks, down to where the products become inefficient."""
 BLOCK_SCORES = 1 << 19
 """Heads are grouped up to this many scores, which stay in cache and still occupy every core."""
 CAUSAL_STEPS = 4
@@ -100,7 +102,7 @@ def _pull_back(
     """The gradients of the queries, the transposed keys and values, and the scores."""
     p = jnp.exp(_scores("backward", x, place, options) - normalizer.top) * normalizer.share
     dp = _dropped(_dot(g, x.v.mT), x, place, options)
-    ds = softmax_gradient(dp, p, (p.ndim - 1,))
+    ds = softmax_gradient(dp, p, normalizer.share, (p.ndim - 1,))
     # XLA's fast products need an untransposed left side, so the small operands are transposed.
     q_t, g_t = private("transposed", x.q.mT, g.mT)
     return (
@@ -152,7 +154,9 @@ class _Block(NamedTuple):
         return lax.dynamic_slice(_by_head(x), (self.head, self.row, 0), sizes)
 
     def of_keys(self, x: Array) -> Array:
-        return lax.dynamic_slice(_by_head(x), (self.head, 0, 0), (self.heads, self.keys, x.shape[-1]))
+        return lax.dynamic_slice(
+            _by_head(x), (self.head, 0, 0), (self.heads, self.keys, x.shape[-1])
+        )
 
     def in_mask(self, x: Operands) -> tuple[Array, Array]:
         """The index of this block's rows in the mask, once that is laid out by head."""
@@ -189,8 +193,9 @@ def _unflattened(x: Operands, results: T) -> T:
 def _sweep(visit: Callable[[T, _Block], T], start: T, x: Operands, options: Options) -> T:
     """Fold `visit` over blocks that cover every head and query."""
     head_count, length, _ = _by_head(x.q).shape
-    rows = min(BLOCK_ROWS, length)
-    most = max(BLOCK_SCORES // (rows * options.key_count), 1)
+    wanted = max(math.ceil(length / CAUSAL_STEPS), LEAST_ROWS) if options.causal else length
+    rows = min(BLOCK_ROWS, wanted, length)
+    most = max(BLOCK_SCORES // (min(BLOCK_ROWS, length) * options.key_count), 1)
     heads = max(size for size in range(1, most + 1) if head_count % size == 0)
 
     blocks, left = divmod(length, rows)

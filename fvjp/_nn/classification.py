@@ -1,5 +1,7 @@
 """Losses over classes."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -18,7 +20,7 @@ from fvjp._core import (
     widened,
 )
 from fvjp._nn.reduction import Reduction, chosen_reduction
-from fvjp._ops.softmax import log_softmax, split_logsumexp
+from fvjp._ops.softmax import log_softmax
 from fvjp._ops.sums import sum
 
 IGNORE_INDEX = -100
@@ -37,34 +39,31 @@ def _is_target(x: Array, target: Array, dim: int) -> Array:
     return lax.broadcasted_iota(target.dtype, x.shape, dim) == target
 
 
-def _is_bad(x: Array, target: Array, dim: int) -> Array:
-    return (target < 0) | (target >= x.shape[dim])
+def _other_terms(x: Array, top: Array, target: Array, dim: int) -> Array:
+    """`exp(x − top)` without the target's, so that `1 − p` is a sum and cannot cancel."""
+    return jnp.where(_is_target(x, target, dim), 0, jnp.exp(x - top))
 
 
 @rule(has_aux=True, widen=False)
-def _surprise(
-    x: Array, target: Array, ignored: Array, *, dim: int
-) -> tuple[Array, tuple[Array, Array]]:
+def _surprise(x: Array, target: Array, ignored: Array, *, dim: int) -> tuple[Array, Any]:
     """`−log_softmax(x)` at `target`, in at least float32."""
-    top, log_total = split_logsumexp(x.astype(widened(x.dtype)), (dim,))
-    return jnp.where(ignored, 0, log_total - (_at_target(x, target, dim) - top)), (top, log_total)
+    top = lax.stop_gradient(x.max(dim, keepdims=True)).astype(widened(x.dtype))
+    terms = _other_terms(x, top, target, dim)
+    others, gap = terms.sum(dim, keepdims=True), _at_target(x, target, dim) - top
+    loss = jnp.log1p(others + jnp.expm1(gap)) - gap
+    return jnp.where(ignored, 0, loss), (top, terms, others, others + jnp.exp(gap))
 
 
 @_surprise.backward
 def _(
-    g: Array,
-    out: tuple[Array, tuple[Array, Array]],
-    x: Array,
-    target: Array,
-    ignored: Array,
-    *,
-    dim: int,
+    g: Array, out: tuple[Array, Any], x: Array, target: Array, ignored: Array, *, dim: int
 ) -> tuple[Array, None, None]:
-    y, (top, log_total) = out[0], private("gradient", *out[1])
-    p = jnp.exp((x - top) - log_total)
-    # `p − 1` would cancel at a confident, correct prediction.
-    slope = jnp.where(_is_target(x, target, dim), jnp.expm1(-y), p)
-    return jnp.where(ignored, 0, poison(g, _is_bad(x, target, dim)) * slope), None, None
+    top, terms, others, total = out[1]
+    if x.dtype != terms.dtype:  # Half-precision logits are the smaller thing to save.
+        terms = _other_terms(x, *private("gradient", top), target, dim)
+    # A target out of range has made `total` NaN.
+    slope = jnp.where(_is_target(x, target, dim), -others, terms)
+    return jnp.where(ignored, 0, slope * (g / total)), None, None
 
 
 @rule
@@ -76,7 +75,7 @@ def _negated_at(x: Array, target: Array, ignored: Array, *, dim: int) -> Array:
 def _(
     g: Array, y: Array, x: Array, target: Array, ignored: Array, *, dim: int
 ) -> tuple[Array, None, None]:
-    bad = _is_bad(x, target, dim)
+    bad = (target < 0) | (target >= x.shape[dim])
     return jnp.where((_is_target(x, target, dim) | bad) & ~ignored, -poison(g, bad), 0), None, None
 
 
@@ -131,7 +130,9 @@ def losses(
     return jnp.where(ignored, 0, found)
 
 
-def mean_of(total: Array, shape: Shape, target: Array, weight: Array | None, ignore_index: int) -> Array:
+def mean_of(
+    total: Array, shape: Shape, target: Array, weight: Array | None, ignore_index: int
+) -> Array:
     """The mean loss, from the total over an input of `shape`."""
     if is_floating(target.dtype):
         classes = shape[_class_dim(shape)]

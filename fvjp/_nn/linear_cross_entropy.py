@@ -1,6 +1,7 @@
 """A classifier's last layer and its loss in one, a block of rows at a time."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import (
+    DType,
+    folded,
     is_floating,
     op,
     require_floating,
@@ -17,8 +20,8 @@ from fvjp._core import (
     staged,
     widened,
 )
-from fvjp._core import OPS
 from fvjp._nn.classification import IGNORE_INDEX, check_targets, losses, mean_of
+from fvjp._nn.linear import linear
 from fvjp._nn.reduction import Reduction
 
 BLOCK_ROWS = 256
@@ -34,8 +37,6 @@ class _Rows(NamedTuple):
 
     x: Array
     target: Array
-    is_real: Array
-    """False for the padding that evens out the blocks."""
 
 
 class _Shared(NamedTuple):
@@ -46,37 +47,10 @@ class _Shared(NamedTuple):
     weight: Array | None
 
 
-def _block_losses(rows: _Rows, shared: _Shared, ignore_index: int, smoothing: float) -> Array:
-    x, classes = rows.x, shared.linear_weight.shape[:-1]
-    matrix = shared.linear_weight.reshape(math.prod(classes), x.shape[1]).astype(x.dtype)
-    bias = None if shared.linear_bias is None else shared.linear_bias.ravel().astype(x.dtype)
-    logits = OPS["linear"](x, matrix, bias).reshape(len(x), *classes)
-    found = losses(logits, rows.target, shared.weight, ignore_index, smoothing)
-    return jnp.where(rows.is_real.reshape(-1, *(1,) * (found.ndim - 1)), found, 0)
-
-
-@rule(has_aux=True, widen=False)
-def _total(blocks: _Rows, shared: _Shared, *, dtype: Any, **options: Any) -> tuple[Array, Any]:
-    """The sum of all losses. Each block's gradients are taken while its logits are at hand, which
-    saves computing those twice; they are dropped again if nobody asks for them."""
-
-    def block_total(rows: _Rows, shared: _Shared) -> Array:
-        return _block_losses(rows._replace(x=rows.x.astype(dtype)), shared, **options).sum()
-
-    def step(sums: _Shared, rows: _Rows) -> tuple[_Shared, Any]:
-        total, (of_rows, of_shared) = jax.value_and_grad(block_total, (0, 1), allow_int=True)(
-            rows, shared
-        )
-        of_target = of_rows.target if is_floating(rows.target.dtype) else None
-        return jax.tree.map(jnp.add, sums, of_shared), (total, of_rows.x, of_target)
-
-    sums, (totals, of_x, of_target) = lax.scan(step, jax.tree.map(jnp.zeros_like, shared), blocks)
-    return totals.sum(), (_Rows(of_x, of_target, None), sums)  # type: ignore[arg-type]
-
-
-@_total.backward
-def _(g: Array, out: tuple[Array, Any], blocks: _Rows, shared: _Shared, **_: Any) -> Any:
-    return jax.tree.map(lambda grad: g * grad, out[1])
+class _Options(NamedTuple):
+    dtype: DType
+    ignore_index: int
+    smoothing: float
 
 
 class _Layout:
@@ -102,6 +76,63 @@ class _Layout:
         return x.reshape(self.parts * self.part, *rest)
 
 
+def _block_losses(rows: _Rows, shared: _Shared, options: _Options) -> Array:
+    x, classes = rows.x.astype(options.dtype), shared.linear_weight.shape[:-1]
+    matrix = shared.linear_weight.reshape(math.prod(classes), x.shape[1]).astype(x.dtype)
+    bias = None if shared.linear_bias is None else shared.linear_bias.ravel().astype(x.dtype)
+    logits = linear(x, matrix, bias).reshape(len(x), *classes)
+    return losses(logits, rows.target, shared.weight, options.ignore_index, options.smoothing)
+
+
+def _each(rows: _Rows, shared: _Shared, options: _Options) -> Array:
+    """Each row's losses. The backward pass computes a block's logits again."""
+    layout = _Layout(len(rows.x))
+    block_losses = jax.checkpoint(partial(_block_losses, options=options), prevent_cse=False)
+    blocks = jax.tree.map(layout.split, rows)
+    return layout.join(lax.map(lambda block: block_losses(block, shared), blocks))
+
+
+@rule(has_aux=True, widen=False)
+def _total(rows: _Rows, shared: _Shared, *, options: _Options) -> tuple[Array, Any]:
+    """The sum of all losses, and its gradients.
+
+    Taking those while a block's logits are at hand saves computing the logits twice. If nobody
+    asks for a gradient, it is pruned from the loop like any other by-product.
+    """
+    layout = _Layout(len(rows.x))
+
+    def block_total(block: _Rows, shared: _Shared, is_real: Array) -> Array:
+        found = _block_losses(block, shared, options)
+        return jnp.where(is_real, found.sum(tuple(range(1, found.ndim))), 0).sum()
+
+    def step(sums: _Shared, items: tuple[_Rows, Array]) -> tuple[_Shared, Any]:
+        block, is_real = items
+        with_gradients = jax.value_and_grad(block_total, (0, 1), allow_int=True)
+        total, (of_block, of_shared) = with_gradients(block, shared, is_real)
+        if not is_floating(block.target.dtype):
+            of_block = of_block._replace(target=None)
+        return jax.tree.map(jnp.add, sums, of_shared), (total, of_block)
+
+    blocks = jax.tree.map(layout.split, (rows, jnp.ones(len(rows.x), bool)))
+    sums, (totals, of_blocks) = lax.scan(step, jax.tree.map(jnp.zeros_like, shared), blocks)
+    return totals.sum(), (jax.tree.map(layout.join, of_blocks), sums)
+
+
+@_total.backward
+def _(g: Array, out: tuple[Array, Any], rows: _Rows, shared: _Shared, *, options: _Options) -> Any:
+    return jax.tree.map(lambda grad: g * grad, out[1])
+
+
+@_total.vmap
+def _(mapped: Sequence[Any], rows: _Rows, shared: _Shared, *, options: _Options) -> Array | None:
+    # Each example has its own cotangent, so gradients taken early would be one for each example.
+    if any(jax.tree.leaves(mapped[1])):
+        return None
+    lead = (rows.x if mapped[0].x else rows.target).shape[:2]
+    rows = jax.tree.map(partial(folded, lead=lead), rows, mapped[0])
+    return _each(rows, shared, options).reshape(lead[0], -1).sum(1)
+
+
 @staged
 def _loss(
     input: Array,
@@ -119,18 +150,15 @@ def _loss(
     shape = (len(x), *linear_weight.shape[:-1])
     target = target.reshape(shape if is_soft else (shape[0], *shape[2:]))
 
-    layout = _Layout(len(x))
-    is_real = jnp.ones(len(x), bool)
-    blocks = _Rows(*(layout.split(part) for part in (x, target, is_real)))
+    rows = _Rows(x, target)
     shared = jax.tree.map(
         lambda part: part.astype(widened(part.dtype)), _Shared(linear_weight, linear_bias, weight)
     )
-    options = {"ignore_index": ignore_index, "smoothing": smoothing}
+    options = _Options(input.dtype, ignore_index, smoothing)
     if reduction == "none":
-        block_losses = jax.checkpoint(partial(_block_losses, **options), prevent_cse=False)
-        found = layout.join(lax.map(lambda rows: block_losses(rows, shared), blocks))
+        found = _each(rows, shared, options)
         return (found[0] if input.ndim == 1 else found).astype(input.dtype)
-    total = _total(blocks, shared, dtype=input.dtype, **options)
+    total = _total(rows, shared, options=options)
     if reduction == "mean":
         total = mean_of(total, shape, target, weight, ignore_index)
     return total.astype(input.dtype)

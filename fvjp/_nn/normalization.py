@@ -1,5 +1,6 @@
 """The norm layers."""
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -10,10 +11,8 @@ from fvjp._nn.standardize import rescale, standardize
 from fvjp._ops.reducing import count
 
 
-def _check(input: Array, eps: float, shape: Shape, **parameters: Array | None) -> None:
+def _check(input: Array, shape: Shape, **parameters: Array | None) -> None:
     require_floating(input=input, **parameters)
-    if eps < 0:
-        raise ValueError(f"eps must not be negative, but it is {eps}")
     for name, parameter in parameters.items():
         if parameter is None:
             continue
@@ -43,11 +42,13 @@ def _over_last_dims(
         raise ValueError(
             f"normalized_shape {shape} must be the last dims of input, of shape {input.shape}"
         )
-    _check(input, eps, shape, weight=weight, bias=bias)
+    _check(input, shape, weight=weight, bias=bias)
     lead = input.ndim - len(shape)
     weight, bias = _shaped((1,) * lead + shape, weight, bias)
     dims = tuple(range(lead, input.ndim))
-    return standardize(input, weight, bias, dims=dims, eps=eps, centre=centre)[0].astype(input.dtype)
+    return standardize(input, weight, bias, dims=dims, eps=eps, centre=centre)[0].astype(
+        input.dtype
+    )
 
 
 @op
@@ -105,9 +106,9 @@ def group_norm(
         raise ValueError(
             f"num_groups {num_groups} must divide the channels of input, of shape {input.shape}"
         )
-    _check(input, eps, (channels,), weight=weight, bias=bias)
+    _check(input, (channels,), weight=weight, bias=bias)
     groups = (num_groups, channels // num_groups)
-    x = input.reshape(len(input), *groups, count(input, tuple(range(2, input.ndim))))
+    x = input.reshape(len(input), *groups, math.prod(input.shape[2:]))
     weight, bias = _shaped((1, *groups, 1), weight, bias)
     y, _, _ = standardize(x, weight, bias, dims=(2, 3), eps=eps, centre=True)
     return y.reshape(input.shape).astype(input.dtype)
@@ -123,39 +124,44 @@ def _per_channel(
     momentum: float,
     eps: float,
 ) -> Array | tuple[Array, Array, Array]:
-    """Normalize by the statistics over `dims`, or by the running ones for `None`."""
+    """Normalize by the statistics over `dims` of (batch, channels, positions), or by the running ones for `None`."""
     channels = input.shape[1]
     running = {"running_mean": running_mean, "running_var": running_var}
-    _check(input, eps, (channels,), weight=weight, bias=bias, **running)
+    _check(input, (channels,), weight=weight, bias=bias, **running)
     if (running_mean is None) != (running_var is None):
         raise ValueError("give both running_mean and running_var, or neither")
-    shape = (1, channels) + (1,) * (input.ndim - 2)
+    # The CPU's reductions are slow along a short last dim, so the spatial dims become one.
+    x = input.reshape(len(input), channels, math.prod(input.shape[2:]))
+    shape = (1, channels, 1)
     weight, bias = _shaped(shape, weight, bias)
     running_mean, running_var = lax.stop_gradient((running_mean, running_var))
     wide = widened(input.dtype)
+
+    def restored(y: Array) -> Array:
+        return y.reshape(input.shape).astype(input.dtype)
 
     if dims is None:
         if running_mean is None or running_var is None:
             raise ValueError("running_mean and running_var are required outside training")
         scale = lax.rsqrt(running_var.astype(wide).reshape(shape) + eps)
         scale = scale if weight is None else scale * weight
-        return rescale(input, running_mean.reshape(shape), scale, bias).astype(input.dtype)
+        return restored(rescale(x, running_mean.reshape(shape), scale, bias))
 
-    size = count(input, dims)
-    if size == 1:
+    size = count(x, dims)
+    if size == 1 and input.size:
         raise ValueError(
             f"training needs more than one value per channel, but input has shape {input.shape}"
         )
-    y, mean, var = standardize(input, weight, bias, dims=dims, eps=eps, centre=True)
+    y, mean, var = standardize(x, weight, bias, dims=dims, eps=eps, centre=True)
     if running_mean is None or running_var is None:
-        return y.astype(input.dtype)
+        return restored(y)
 
     def blend(old: Array, new: Array) -> Array:
         blended = (1 - momentum) * old.astype(wide) + momentum * new.mean(0).reshape(channels)
         return blended.astype(old.dtype) if input.size else old
 
-    unbiased = var.astype(wide) * (size / (size - 1))
-    return y.astype(input.dtype), blend(running_mean, mean.astype(wide)), blend(running_var, unbiased)
+    unbiased = var.astype(wide) * (size / max(size - 1, 1))
+    return restored(y), blend(running_mean, mean.astype(wide)), blend(running_var, unbiased)
 
 
 @op
@@ -176,8 +182,13 @@ def batch_norm(
     Backward: that of `layer_norm`, over all dims but the channels. The running statistics take
     and give no gradient.
     """
+    if eps < 0:
+        raise ValueError(f"eps must not be negative, but it is {eps}")
+    if input.shape == (0,):  # PyTorch takes this for an empty batch with no channels.
+        y = batch_norm(input[None], running_mean, running_var, weight, bias, training)
+        return (y[0][0], *y[1:]) if isinstance(y, tuple) else y[0]
     _channels(input)
-    dims = (0, *range(2, input.ndim)) if training else None
+    dims = (0, 2) if training else None
     return _per_channel(input, running_mean, running_var, weight, bias, dims, momentum, eps)
 
 
@@ -199,5 +210,5 @@ def instance_norm(
     Backward: that of `batch_norm`, for each example.
     """
     _channels(input)
-    dims = tuple(range(2, input.ndim)) if use_input_stats else None
+    dims = (2,) if use_input_stats else None
     return _per_channel(input, running_mean, running_var, weight, bias, dims, momentum, eps)

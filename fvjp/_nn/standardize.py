@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import Shape, private, rule, sum_to
+from fvjp._core import Shape, fenced, private, rule, sum_to
 from fvjp._ops.moments import deviations, moments
 from fvjp._ops.reducing import count
 
@@ -14,7 +14,7 @@ Scaling = tuple[Array, Array, Array]
 
 
 def _standard(use: str, x: Array, scaling: Scaling) -> Array:
-    pivot, rest, scale = private(use, *scaling)
+    x, pivot, rest, scale = private(use, x, *scaling)
     return deviations(x, pivot, rest) * scale
 
 
@@ -31,9 +31,9 @@ def standardize(
     The two statistics have no gradient. Without `centre` the mean is taken to be 0. `weight` and
     `bias` have one shape, of the rank of `x`.
     """
-    floor = math.sqrt(eps)
-    pivot, rest, unit, square = moments(x, dims, centre, floor)
-    scaling = pivot, rest, lax.rsqrt(square + jnp.square(floor / unit)) / unit
+    pivot, rest, unit, square = moments(x, dims, centre, floor=math.sqrt(max(eps, 0)))
+    scaled_eps = math.copysign(1, eps) * jnp.square(math.sqrt(abs(eps)) / unit)
+    scaling = pivot, rest, lax.rsqrt(square + scaled_eps) / unit
     y = _weighted("y", _standard("y", x, scaling), weight)
     statistics = lax.stop_gradient((pivot + rest, square * unit * unit))
     return (y if bias is None else y + private("y", bias)[0], *statistics), scaling
@@ -51,7 +51,7 @@ def _(
     eps: float,
     centre: bool,
 ) -> tuple[Array, Array | None, Array | None]:
-    g, scaling = cotangents[0], out[1]
+    (g,), scaling = private("gradient", cotangents[0]), out[1]
     affine = bias if weight is None else weight
     # Where the weight is constant, one pass over `x` serves all three gradients.
     inner = tuple(dim for dim in dims if affine is None or affine.shape[dim] == 1)
@@ -61,7 +61,7 @@ def _(
 
     def mean(use: str, partial_sums: Array) -> Array:
         total = _weighted(use, partial_sums, weight).sum(dims, keepdims=True)
-        return private(use, total / count(x, dims))[0]
+        return fenced(total) / count(x, dims)
 
     total = g.sum(inner, keepdims=True)
     dx = _weighted("dx", g, weight) - _standard("dx", x, scaling) * mean("along", along("dx mean"))

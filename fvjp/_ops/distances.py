@@ -33,7 +33,7 @@ def _length(x: Array, p: float, dims: Shape) -> Array:
     size = jnp.abs(x)
     if p in (0, 1):
         return (jnp.sign(size) if p == 0 else size).sum(dims, keepdims=True)
-    reach = extreme(size, dims=dims, largest=p > 0)
+    reach, _ = extreme(size, dims=dims, largest=p > 0)
     if math.isinf(p):
         return reach
     unit = lax.stop_gradient(jnp.where(is_normal(reach), reach, 1))

@@ -1,6 +1,5 @@
 """Maxima and minima, and where they are."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,10 +13,9 @@ from fvjp._core import (
     private,
     reduced_dims,
     rule,
-    shortcut,
 )
-from fvjp._core import OPS as OPS_TEMP
-from fvjp._ops.reducing import Dims, count, extreme, kept
+from fvjp._ops.clamps import maximum, minimum
+from fvjp._ops.reducing import Dims, count, extreme, is_winner, kept
 
 
 class Selected(NamedTuple):
@@ -27,37 +25,15 @@ class Selected(NamedTuple):
     indices: Array
 
 
-def _is_winner(x: Array, y: Array) -> Array:
-    return (x == y) | jnp.isnan(x)
-
-
-def _count_winners(x: Array, y: Array, *, dims: Shape) -> Array:
-    return _is_winner(x, y).sum(dims, keepdims=True).astype(x.dtype)
-
-
-def _count_zero_gaps(x: Array, y: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
-    """Counts by arithmetic, which XLA fuses into its sum as it does not a comparison."""
-    info = jnp.finfo(y.dtype)
-    gaps_show = (y == 0) | (jnp.abs(y) > info.tiny / info.eps)
-    (own,) = private("count", y)
-
-    def finish() -> Array:
-        return (1 - jnp.ceil(jnp.minimum(jnp.abs(x - own), 1))).sum(dims, keepdims=True)
-
-    return jnp.isfinite(y) & gaps_show, finish
-
-
-_winners = shortcut(_count_winners, _count_zero_gaps)
-
-
-@rule
-def _extreme(x: Array, *, dims: Shape, largest: bool) -> Array:
+@rule(has_aux=True)
+def _extreme(x: Array, *, dims: Shape, largest: bool) -> tuple[Array, Array]:
     return extreme(x, dims=dims, largest=largest)
 
 
 @_extreme.backward
-def _(g: Array, y: Array, x: Array, *, dims: Shape, largest: bool) -> Array:
-    return jnp.where(_is_winner(x, y), g / _winners(x, y, dims=dims), 0)
+def _(g: Array, out: tuple[Array, Array], x: Array, *, dims: Shape, largest: bool) -> Array:
+    y, winners = private("gradient", *out)
+    return jnp.where(is_winner(x, y), g / winners, 0)
 
 
 def _filled_dims(x: Array, dim: Dims) -> Shape:
@@ -129,7 +105,7 @@ def _overloaded(
     if other is not None:
         if keepdim:
             raise TypeError("keepdim goes with dim, not with a second tensor")
-        return OPS_TEMP["maximum" if largest else "minimum"](x, other)
+        return (maximum if largest else minimum)(x, other)
     values = _values(x, dim, keepdim, largest)
     return values if dim is None else Selected(values, _indices(x, dim, keepdim, largest))
 

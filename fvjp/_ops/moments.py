@@ -56,6 +56,7 @@ def _unscaled(
     x: Array, *, dims: Shape, centre: bool, floor: float
 ) -> tuple[Array, Callable[[], Moments]]:
     info = jnp.finfo(x.dtype)
+    (x,) = private("moments", x)
     mean = x.mean(dims, keepdims=True)
     square = jnp.square(x - private("spread", mean)[0] if centre else x).mean(dims, keepdims=True)
     zeros = jnp.zeros_like(square)

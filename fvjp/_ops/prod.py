@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import DType, canonical_dim, is_floating, op, rule, shortcut
+from fvjp._core import DType, Tuned, canonical_dim, is_floating, op, rule, shortcut
 from fvjp._ops.reducing import (
     accumulable,
     exponent_of,
@@ -15,6 +16,9 @@ from fvjp._ops.reducing import (
     recurrence,
     shifted,
 )
+
+STEP_WIDTH = 16
+"""With this many rows side by side, a loop along them beats XLA's own running product."""
 
 
 def _balanced(x: Array, dim: int) -> tuple[Array, Array, Array]:
@@ -100,11 +104,6 @@ def prod(
     return kept(y, x, tuple(range(x.ndim)) if dim is None else (along,), keepdim)
 
 
-def _direct_running_product(x: Array, *, dim: int) -> tuple[Array, Callable[[], Array]]:
-    y = _accumulate(jnp.multiply, x, dim)
-    return is_normal(_last(y, dim)), lambda: y
-
-
 def _later_products(g: Array, y: Array, x: Array, *, dim: int) -> Array:
     # The quotient fails at a zero, and the recurrence where only a partial product overflows.
     divides = is_normal(y).all(dim, keepdims=True)
@@ -113,32 +112,39 @@ def _later_products(g: Array, y: Array, x: Array, *, dim: int) -> Array:
     return jnp.where(divides, quotient, shifted(y, dim, 1, 1) * later)
 
 
-def _running_quotient(
-    g: Array, y: Array, x: Array, *, dim: int
-) -> tuple[Array, Callable[[], Array]]:
-    size = jnp.abs(y)
-    holds = is_normal(size.min(dim)) & is_normal(size.sum(dim))
-    return holds, lambda: _accumulate(jnp.add, g * y, dim, reverse=True) / x
-
-
-SCAN_WIDTH = 64
-"""With this many rows side by side, one step of a loop along them pays for its overhead."""
-
-
-def _accumulate(
-    combine: Callable[[Array, Array], Array], x: Array, dim: int, reverse: bool = False
+def _in_double(
+    step: Callable[..., tuple[Array, Array]], start: float, *arrays: Array, dim: int, reverse: bool
 ) -> Array:
-    """A running sum or product, in order. XLA's own does 16 times the work on the CPU."""
-    if x.size < SCAN_WIDTH * x.shape[dim]:
-        return (lax.cumsum if combine is jnp.add else lax.cumprod)(x, dim, reverse)
-    steps = jnp.moveaxis(x, dim, 0)
-    start = jnp.full_like(steps[0], 0 if combine is jnp.add else 1)
-    _, y = lax.scan(lambda total, step: (combine(total, step),) * 2, start, steps, reverse=reverse)
-    return jnp.moveaxis(y, 0, dim)
+    """Scan along `dim` with a float64 carry, whose range makes balancing needless."""
+
+    def float32_step(carry: Array, entries: list[Array]) -> tuple[Array, Array]:
+        carry, result = step(carry, *(x.astype(carry.dtype) for x in entries))
+        return carry, result.astype(jnp.float32)
+
+    steps = [jnp.moveaxis(x, dim, 0) for x in arrays]
+    with jax.enable_x64():
+        carry = jnp.full(steps[0].shape[1:], start, jnp.float64)
+        return jnp.moveaxis(lax.scan(float32_step, carry, steps, reverse=reverse)[1], 0, dim)
 
 
-_running = shortcut(_running_product, _direct_running_product)
-_running_gradient = shortcut(_later_products, _running_quotient)
+def _running_product_by_steps(x: Array, *, dim: int) -> Array:
+    return _in_double(lambda y, x: (y * x, y * x), 1, x, dim=dim, reverse=False)
+
+
+def _later_products_by_steps(g: Array, y: Array, x: Array, *, dim: int) -> Array:
+    def step(later: Array, g: Array, before: Array, x: Array) -> tuple[Array, Array]:
+        return (g + later) * x, (g + later) * before
+
+    return _in_double(step, 0, g, shifted(y, dim, 1, 1), x, dim=dim, reverse=True)
+
+
+def _is_wide(*arrays: Array, dim: int) -> bool:
+    x = arrays[-1]
+    return x.dtype == jnp.float32 and x.size >= STEP_WIDTH * x.shape[dim]
+
+
+_running = Tuned(_running_product, _running_product_by_steps, _is_wide)
+_running_gradient = Tuned(_later_products, _later_products_by_steps, _is_wide)
 
 
 @rule

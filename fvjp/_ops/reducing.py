@@ -38,17 +38,29 @@ def accumulable(x: Array, dtype: DType | None) -> Array:
     return x.astype(default_int()) if dtype is None and not is_floating(x.dtype) else cast(x, dtype)
 
 
-def _extreme(x: Array, *, dims: Shape, largest: bool) -> Array:
-    return x.max(dims, keepdims=True) if largest else x.min(dims, keepdims=True)
+def is_winner(x: Array, extreme: Array) -> Array:
+    return (x == extreme) | jnp.isnan(x)
 
 
-def _extreme_or_nan(x: Array, *, dims: Shape, largest: bool) -> Array:
-    has_nan = jnp.isnan(jnp.abs(x).sum(dims, keepdims=True))
-    return jnp.where(has_nan, jnp.nan, _extreme(x, dims=dims, largest=largest))
+def _extreme(x: Array, *, dims: Shape, largest: bool) -> tuple[Array, Array]:
+    y = x.max(dims, keepdims=True) if largest else x.min(dims, keepdims=True)
+    return y, is_winner(x, y).sum(dims, keepdims=True).astype(x.dtype)
+
+
+def _extreme_or_nan(x: Array, *, dims: Shape, largest: bool) -> tuple[Array, Array]:
+    y = x.max(dims, keepdims=True) if largest else x.min(dims, keepdims=True)
+    # A NaN weighs more than any number of ties, so one pass counts both.
+    nan_weight = 2.0**80
+    ties = jnp.where(jnp.isnan(x), nan_weight, (x == y).astype(x.dtype)).sum(dims, keepdims=True)
+    has_nan = ties >= nan_weight
+    return jnp.where(has_nan, jnp.nan, y), jnp.where(has_nan, jnp.round(ties / nan_weight), ties)
 
 
 extreme = Tuned(_extreme, _extreme_or_nan, lambda x, **_: is_floating(x.dtype), shards=True)
-"""The maximum or minimum, with its dims kept. XLA's own skips NaN on the CPU in a large array."""
+"""The maximum or minimum and how many entries win it, with the dims kept.
+
+On the CPU, XLA's own maximum of a large array skips NaN.
+"""
 
 
 def power_of_two(exponent: Array, dtype: DType) -> Array:

@@ -1,5 +1,6 @@
 """Softmax and the logarithms of sums of exponentials."""
 
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from fvjp._core import (
     DType,
     Shape,
     canonical_dim,
+    fenced,
     op,
     private,
     promote,
@@ -19,51 +21,62 @@ from fvjp._core import (
 )
 from fvjp._ops.reducing import Dims, cast, count, kept, recurrence, shifted
 
-SATURATED_TOTAL = 1.25
-"""A sum of exponentials below this is so near its largest term, 1, that the log loses digits."""
+SATURATED = 0.8
+"""Above this probability, `1 − p` has lost digits and is formed from the other entries."""
 
 
 def _log_total_of_others(x: Array, top: Array, *, dims: Shape) -> Array:
-    def terms(use: str) -> Array:
-        return jnp.exp(x - private(use, top)[0])
-
-    # `floor` is 1 for the largest terms, and 0 for the others.
-    most, others = terms("most"), terms("others")
-    largest = jnp.floor(most).sum(dims, keepdims=True)
-    return jnp.log1p((others - jnp.floor(others)).sum(dims, keepdims=True) + (largest - 1))
+    terms = jnp.exp(x - private("others", top)[0])
+    is_top = x == top
+    # A maximum's term is exactly 1. Taking the 1 off leaves its derivatives in.
+    others = (terms - is_top).sum(dims, keepdims=True)
+    return jnp.log1p(others + (is_top.sum(dims, keepdims=True).astype(x.dtype) - 1))
 
 
 def _log_of_total(x: Array, top: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
     total = jnp.exp(x - private("total", top)[0]).sum(dims, keepdims=True)
-    return total >= SATURATED_TOTAL, lambda: jnp.log(total)
+    return total * SATURATED > 1, lambda: jnp.log(total)
 
 
 _log_total = shortcut(_log_total_of_others, _log_of_total)
 
 
-def split_logsumexp(x: Array, dims: Shape) -> tuple[Array, Array]:
+def _split_logsumexp(x: Array, dims: Shape) -> tuple[Array, Array]:
     """The maximum, and the logsumexp less the maximum, which their sum would round away."""
-    top = x.max(dims, keepdims=True, initial=-jnp.inf)
+    top = x.max(dims, keepdims=True)
     return top, _log_total(x, top, dims=dims)
 
 
-def softmax_gradient(g: Array, y: Array, dims: Shape) -> Array:
-    """`y·(g − Σ g·y)`. Centring twice keeps what cancels at a probability near 1."""
+def _centred_again(g: Array, y: Array, mean: Array, peak: Array, *, dims: Shape) -> Array:
+    return ((g - private("rest", mean)[0]) * y).sum(dims, keepdims=True)
+
+
+def _centred_enough(
+    g: Array, y: Array, mean: Array, peak: Array, *, dims: Shape
+) -> tuple[Array, Callable[[], Array]]:
+    return peak < SATURATED, lambda: jnp.zeros_like(mean)
+
+
+_rest_of_mean = shortcut(_centred_again, _centred_enough)
+
+
+def softmax_gradient(g: Array, y: Array, peak: Array, dims: Shape) -> Array:
+    """`y·(g − Σ g·y)`. Centring twice keeps what cancels where `peak`, the largest `y`, nears 1."""
     mean = (g * y).sum(dims, keepdims=True)
-    rest = ((g - private("rest", mean)[0]) * y).sum(dims, keepdims=True)
+    rest = _rest_of_mean(g, y, mean, peak, dims=dims)
     return y * ((g - private("gradient", mean)[0]) - rest)
 
 
-@rule
-def _softmax(x: Array, *, dims: Shape) -> Array:
-    terms = jnp.exp(x - lax.stop_gradient(x.max(dims, keepdims=True)))
-    (share,) = private("share", 1 / terms.sum(dims, keepdims=True))
-    return terms * share
+@rule(has_aux=True)
+def _softmax(x: Array, *, dims: Shape) -> tuple[Array, Array]:
+    terms = jnp.exp(x - fenced(lax.stop_gradient(x.max(dims, keepdims=True))))
+    peak = fenced(1 / terms.sum(dims, keepdims=True))
+    return terms * peak, peak
 
 
 @_softmax.backward
-def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
-    return softmax_gradient(g, y, dims)
+def _(g: Array, out: tuple[Array, Array], x: Array, *, dims: Shape) -> Array:
+    return softmax_gradient(g, *out, dims)
 
 
 def _logits(input: Array, dim: int | None, dtype: DType | None) -> tuple[Array, Shape]:
@@ -85,33 +98,41 @@ def softmax(input: Array, dim: int | None = None, dtype: DType | None = None) ->
     return _softmax(x, dims=dims) if x.size else x
 
 
-def _gradient_by_others(g: Array, y: Array, *, dims: Shape) -> Array:
-    wins = y > -0.5  # A probability above one half, so at most one entry of a row.
-    total = g.sum(dims, keepdims=True)
-    of_others = jnp.where(wins, 0, g).sum(dims, keepdims=True)
-    return jnp.where(wins, -jnp.expm1(y) * total - of_others, g - jnp.exp(y) * total)
+def _is_saturated(log_peak: Array) -> Array:
+    return log_peak > math.log(SATURATED)
 
 
-def _gradient_directly(g: Array, y: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
-    def finish() -> Array:
-        (total,) = private("total", g.sum(dims, keepdims=True))
-        return g - jnp.exp(y) * total
-
-    return y.max(dims) < -jnp.log(SATURATED_TOTAL), finish
+def _is_likely(log_p: Array) -> Array:
+    """True for at most one entry of a row, and in a saturated row for its peak."""
+    return log_p > -0.5
 
 
-_log_softmax_gradient = shortcut(_gradient_by_others, _gradient_directly)
+def _sum_of_others(g: Array, y: Array, log_peak: Array, *, dims: Shape) -> Array:
+    return jnp.where(_is_likely(y), 0, g).sum(dims, keepdims=True)
 
 
-@rule
-def _log_softmax(x: Array, *, dims: Shape) -> Array:
-    top, log_total = private("result", *split_logsumexp(x, dims))
-    return (x - top) - log_total
+def _none_saturated(
+    g: Array, y: Array, log_peak: Array, *, dims: Shape
+) -> tuple[Array, Callable[[], Array]]:
+    return ~_is_saturated(log_peak), lambda: jnp.zeros_like(log_peak)
+
+
+_others_of_saturated = shortcut(_sum_of_others, _none_saturated)
+
+
+@rule(has_aux=True)
+def _log_softmax(x: Array, *, dims: Shape) -> tuple[Array, Array]:
+    top, log_total = private("result", *_split_logsumexp(x, dims))
+    return (x - top) - log_total, -log_total
 
 
 @_log_softmax.backward
-def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
-    return _log_softmax_gradient(g, y, dims=dims)
+def _(g: Array, out: tuple[Array, Array], x: Array, *, dims: Shape) -> Array:
+    y, log_peak = out
+    total = g.sum(dims, keepdims=True)
+    at_peak = -jnp.expm1(log_peak) * total - _others_of_saturated(g, y, log_peak, dims=dims)
+    is_peak = _is_saturated(log_peak) & _is_likely(y)
+    return jnp.where(is_peak, at_peak, g - jnp.exp(y) * total)
 
 
 @op
@@ -126,7 +147,7 @@ def log_softmax(input: Array, dim: int | None = None, dtype: DType | None = None
 
 @rule
 def _logsumexp(x: Array, *, dims: Shape) -> Array:
-    top, log_total = split_logsumexp(x, dims)
+    top, log_total = _split_logsumexp(x, dims)
     infinite = jnp.isinf(top) & ~jnp.isnan(x).any(dims, keepdims=True)
     return jnp.where(infinite, top, top + log_total)
 
@@ -159,7 +180,12 @@ def _running_terms(x: Array, dim: int) -> tuple[Array, Array, Array, Array]:
     decay = jnp.where(grows, jnp.exp(before - top), 1)
     gap = jnp.where(jnp.isinf(x), jnp.where(grows, 0, -jnp.inf), x - top)
     terms = jnp.exp(gap)
-    return top, terms, decay, recurrence(decay, jnp.where(grows, decay + jnp.expm1(gap), terms), dim)
+    return (
+        top,
+        terms,
+        decay,
+        recurrence(decay, jnp.where(grows, decay + jnp.expm1(gap), terms), dim),
+    )
 
 
 @rule

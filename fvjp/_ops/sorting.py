@@ -7,6 +7,13 @@ from jax import Array, lax
 from fvjp._core import Tuned, canonical_dim, default_int, is_floating, op, widened
 from fvjp._ops.extrema import Selected, selected
 
+CHUNK = 16
+"""A long row's maxima are taken over this many entries, a cache line of float32."""
+MOST_ROUNDS = 10
+"""Up to this `k`, a pass over a short row for each result is quicker than a heap."""
+STAGES_SIZE = 1 << 15
+"""On fewer elements `top_k` takes less time than the stages take to start."""
+
 
 def _keys(x: Array, descending: bool) -> Array:
     """Integers that sort as `x` does: NaN above everything, and the two zeros alike."""
@@ -45,7 +52,9 @@ def _picked(x: Array, order: Array, dim: int) -> Selected:
 
 
 @op
-def sort(input: Array, dim: int = -1, descending: bool = False, stable: bool | None = False) -> Selected:
+def sort(
+    input: Array, dim: int = -1, descending: bool = False, stable: bool | None = False
+) -> Selected:
     """`(values, indices)` in order along `dim`. Equal values always keep their order; NaN is largest.
 
     Backward: `g` goes back to where each value came from.
@@ -65,15 +74,54 @@ def argsort(input: Array, dim: int = -1, descending: bool = False, stable: bool 
     return sort(input, dim, descending).indices
 
 
+def _top_by_library(x: Array, *, k: int, largest: bool) -> Array:
+    # `top_k` compares bit patterns, so each zero and each NaN must have the same one.
+    nan = jnp.asarray(jnp.nan if largest else -jnp.nan, x.dtype)
+    x = jnp.where(jnp.isnan(x), nan, jnp.where(x == 0, 0, x if largest else -x))
+    return lax.top_k(x, k)[1]
+
+
+def _top_by_rounds(x: Array, k: int, largest: bool) -> Array:
+    """Take the minimum `k` times, of float64 keys whose last digits are the position."""
+    keys, size = _keys(x, descending=largest), x.shape[-1]
+    with jax.enable_x64():
+        positions = lax.broadcasted_iota(jnp.float64, x.shape, x.ndim - 1)
+        packed = keys.astype(jnp.float64) * size + positions
+
+        def next_after(last: Array, _: None) -> tuple[Array, Array]:
+            found = jnp.where(packed > last[..., None], packed, jnp.inf).min(-1)
+            return found, found
+
+        _, found = lax.scan(next_after, jnp.full(x.shape[:-1], -jnp.inf, jnp.float64), length=k)
+        return (jnp.moveaxis(found, 0, -1).astype(jnp.int64) % size).astype(jnp.int32)
+
+
+def _top_by_stages(x: Array, *, k: int, largest: bool) -> Array:
+    """XLA's `top_k` keeps a heap, on one core. Maxima are vectorized and use every core."""
+    *rows, size = x.shape
+    if largest and size >= 4 * CHUNK * k:
+        # The top `k` entries lie in the `k` chunks with the largest maxima.
+        padding = [(0, 0)] * len(rows) + [(0, -size % CHUNK)]
+        chunks = jnp.pad(x, padding, constant_values=-jnp.inf).reshape(*rows, -1, CHUNK)
+        maxima = jnp.where(jnp.isnan(jnp.abs(chunks).sum(-1)), jnp.nan, chunks.max(-1))
+        best = lax.sort(_top_by_stages(maxima, k=k, largest=True), is_stable=False)
+        entries = jnp.take_along_axis(chunks, best[..., None], -2, mode="promise_in_bounds")
+        places = _top_by_stages(entries.reshape(*rows, -1), k=k, largest=True)
+        return jnp.take_along_axis(best, places // CHUNK, -1) * CHUNK + places % CHUNK
+    if k <= MOST_ROUNDS and size <= 4 * CHUNK * MOST_ROUNDS and x.dtype == jnp.float32:
+        return _top_by_rounds(x, k, largest)
+    return _top_by_library(x, k=k, largest=largest)
+
+
+_top = Tuned(_top_by_library, _top_by_stages, shards=True, min_size=STAGES_SIZE)
+
+
 def _top_order(x: Array, k: int, dim: int, largest: bool) -> Array:
     """The first `k` of `_order`."""
     if not is_floating(x.dtype):
         return lax.slice_in_dim(_order(x, dim, largest), 0, k, axis=dim)
-    x = lax.stop_gradient(x).astype(widened(x.dtype))
-    # `top_k` compares bit patterns, so each zero and each NaN must have the same one.
-    nan = jnp.asarray(jnp.nan if largest else -jnp.nan, x.dtype)
-    x = jnp.where(jnp.isnan(x), nan, jnp.where(x == 0, 0, x if largest else -x))
-    return jnp.moveaxis(lax.top_k(jnp.moveaxis(x, dim, -1), k)[1], -1, dim)
+    rows = jnp.moveaxis(lax.stop_gradient(x).astype(widened(x.dtype)), dim, -1)
+    return jnp.moveaxis(_top(rows, k=k, largest=largest), -1, dim)
 
 
 @op

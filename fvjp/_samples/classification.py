@@ -21,7 +21,9 @@ TABLE = [
     ),
     Sample("cross_entropy", normal(3, 4), _SOME_IGNORED, _WEIGHT, label_smoothing=0.25),
     Sample("cross_entropy", normal(3, 4), between(0, 1, 3, 4)),
-    Sample("cross_entropy", normal(2, 4, 2), between(0, 1, 2, 4, 2), positive(4), label_smoothing=0.5),
+    Sample(
+        "cross_entropy", normal(2, 4, 2), between(0, 1, 2, 4, 2), positive(4), label_smoothing=0.5
+    ),
     Sample(_LINEAR, normal(3, 2), normal(4, 2), integers(4, 3), linear_bias=normal(4)),
     Sample(_LINEAR, normal(14, 2), normal(4, 2), integers(4, 14), weight=_WEIGHT, ignore_index=1),
     Sample(_LINEAR, normal(5, 2), normal(4, 2), between(0, 1, 5, 4), label_smoothing=0.25),

@@ -1,0 +1,106 @@
+"""Turns the first NaN or bad index of a program into an error that says where it arose."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental import checkify
+
+from fvjp._core.opaque import Call, Dims, Sparse, is_float
+from fvjp._core.watching import Run, watcher
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """`function`, raising at the first index out of range or NaN, forward or backward.
+
+    The error, a `ValueError`, names the op and the line that called it. Wrap the outermost
+    function, such as a jitted training step: it is compiled again, with checks, through
+    `jax.experimental.checkify`.
+    """
+
+    @wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        with watcher.hook(_watch):
+            error, result = checkify.checkify(function)(*args, **kwargs)
+        error.throw()
+        return result
+
+    return run
+
+
+def _watch(name: str, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    # Braces would be read as fields of the check's message.
+    place = f"{name} at {_users_line()}: ".replace("{", "{{").replace("}", "}}")
+    args, kwargs = _tapped((args, kwargs), place + "its backward pass produced NaN")
+    with watcher.paused(place):
+        result = run(args, kwargs)
+    spoiled, given = _has_nan(result), _has_nan((args, kwargs))
+
+    def report() -> Array:
+        checkify.check(
+            ~(spoiled & given), place + "it was given NaN, by code other than fvjp's ops"
+        )
+        checkify.check(~spoiled, place + "its forward pass produced NaN")
+        return jnp.array(True)
+
+    # In a differentiated `scan`, JAX 0.10 drops a check that no result depends on.
+    reported = jax.lax.cond(spoiled, report, lambda: jnp.array(False))
+    result = jax.tree.map(lambda y: _after(reported, y), result)
+    return _tapped(result, place + "its backward pass was given NaN, by code other than fvjp's ops")
+
+
+def _after(event: Array, y: Array) -> Array:
+    return jax.lax.optimization_barrier((y, event))[0] if is_float(y) else y
+
+
+def _users_line() -> str:
+    frame = inspect.currentframe()
+    while frame and frame.f_back and _package_of(frame.f_globals) in ("fvjp", "jax"):
+        frame = frame.f_back
+    assert frame is not None
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _package_of(namespace: dict[str, Any]) -> str:
+    return namespace.get("__name__", "").partition(".")[0]
+
+
+def _has_nan(tree: Any) -> Array:
+    floats = [x for x in jax.tree.leaves(tree) if hasattr(x, "ndim") and is_float(x)]
+    return jnp.any(jnp.array([jnp.isnan(x).any() for x in floats], bool))
+
+
+def _tapped(tree: Any, message: str) -> Any:
+    def tap(x: Any) -> Any:
+        return _Tap(x, message)(x)[0] if isinstance(x, jax.core.Tracer) and is_float(x) else x
+
+    return jax.tree.map(tap, tree)
+
+
+class _Tap(Call):
+    """The identity, which checks the cotangent that comes back through it."""
+
+    name = "tap"
+
+    def __init__(self, x: Array, message: str) -> None:
+        self.result_avals, self._message = [jax.typeof(x)], message
+
+    def plain(self, *args: Array) -> Sequence[Array]:
+        return args
+
+    def jvp(self, args: Sequence[Array], tangents: Sparse) -> tuple[Sequence[Array], Sparse]:
+        return args, _tapped(tangents, self._message)
+
+    def transpose(self, cotangents: list[Array], args: list[Array], linear: list[bool]) -> Sparse:
+        checkify.check(~_has_nan(cotangents), self._message)
+        return cotangents
+
+    def batch(self, args: Sequence[Array], dims: Dims) -> Sequence[Array]:
+        return _tapped([jnp.moveaxis(args[0], dims[0] or 0, 0)], self._message)

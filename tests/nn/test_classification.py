@@ -1,0 +1,74 @@
+"""The losses over classes: bad targets, and `linear_cross_entropy`'s blocks."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fvjp
+
+RNG = np.random.default_rng(0)
+X, W = (RNG.standard_normal(shape).astype("float32") for shape in [(3, 4), (4, 4)])
+
+LOSSES = {
+    "cross_entropy": fvjp.cross_entropy,
+    "smoothed": partial(fvjp.cross_entropy, label_smoothing=0.5),
+    "weighted": partial(fvjp.cross_entropy, weight=np.ones(4, "float32")),
+    "nll_loss": fvjp.nll_loss,
+    "linear_cross_entropy": lambda x, target: fvjp.linear_cross_entropy(x, W, target),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
+def test_a_target_out_of_range_is_an_error_or_nan(loss):
+    step = jax.jit(jax.value_and_grad(loss))
+    for bad in (4, -1):
+        target = np.array([0, bad, 1])
+        with pytest.raises(IndexError, match=f"target {bad} is out of range for size 4"):
+            loss(X, target)
+        value, grad = step(X, target)
+        assert np.isnan(value) and np.isnan(grad[1]).all()
+
+
+def test_narrow_integers_are_targets_too():
+    x = np.zeros((1, 300), "float32")
+    np.testing.assert_allclose(fvjp.cross_entropy(x, np.array([156], "uint8")), np.log(300), 1e-6)
+
+
+@settings(max_examples=6)
+@given(st.integers(0, 600), st.sampled_from(["mean", "sum", "none"]))
+def test_linear_cross_entropy_equals_its_two_halves(rows, reduction):
+    x = np.random.default_rng(rows).standard_normal((rows, 4)).astype("float32")
+    target = np.arange(rows) % 4
+    options = {"reduction": reduction, "ignore_index": 2}
+
+    def fused(x, w):
+        return (fvjp.linear_cross_entropy(x, w, target, **options) ** 2).sum()
+
+    def halves(x, w):
+        return (fvjp.cross_entropy(fvjp.linear(x, w), target, **options) ** 2).sum()
+
+    got, want = (jax.jit(jax.value_and_grad(f, (0, 1)))(x, W) for f in (fused, halves))
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want)):
+        np.testing.assert_allclose(a, b, 1e-4, 1e-5 * np.abs(np.nan_to_num(b)).max(initial=0))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        fvjp.linear_cross_entropy,
+        lambda *args: fvjp.linear_cross_entropy(*args, reduction="none").sum(),
+        lambda x, w, target: jax.vmap(fvjp.linear_cross_entropy, (0, None, 0))(
+            x.reshape(256, -1, 64), w, target.reshape(256, -1)
+        ).sum(),
+    ],
+    ids=["mean", "none", "vmap"],
+)
+def test_linear_cross_entropy_never_holds_all_the_logits(loss):
+    rows, classes = 8192, 4096
+    x, w = (jax.ShapeDtypeStruct((size, 64), "float32") for size in (rows, classes))
+    step = jax.jit(jax.grad(loss, (0, 1))).lower(x, w, np.zeros(rows, "int32")).compile()
+    assert step.memory_analysis().temp_size_in_bytes < rows * classes * 4 / 5
