@@ -86,7 +86,18 @@ def _transposing_pays(a: Array, b: Array, *, axes: Axes) -> bool:
     return 0 < a.size * a.dtype.itemsize <= _LARGEST_COPY and b.size >= _FEWEST_COLUMNS * depth
 
 
-_product = Tuned(_general, _transposing_first, when=_transposing_pays)
+def _on_cpu(a: Array, b: Array, *, axes: Axes) -> Array:
+    # XLA's bfloat16 kernel takes 1.6 times as long as its float32 one, measured with AVX2.
+    a, b = a.astype(widened(a.dtype)), b.astype(widened(b.dtype))
+    product = _transposing_first if _transposing_pays(a, b, axes=axes) else _general
+    return product(a, b, axes=axes)
+
+
+def _differs_on_cpu(a: Array, b: Array, *, axes: Axes) -> bool:
+    return a.dtype == jnp.bfloat16 or _transposing_pays(a, b, axes=axes)
+
+
+_product = Tuned(_general, _on_cpu, when=_differs_on_cpu)
 
 
 def _dot(a: Array, in_a: Labels, b: Array, in_b: Labels, out: Labels) -> Array:
@@ -106,7 +117,7 @@ def _scaled(x: Array, factor: float) -> Array:
     return x if factor == 1 else x * factor
 
 
-Signature = tuple[Labels, Labels, Labels, Labels]
+Signature = Sequence[Labels]
 """The labels of the two factors, of the bias and of the result."""
 
 
@@ -157,7 +168,7 @@ def _(
     if not any(mapped[:2]):
         return None
     new = 1 + max((label for group in labels for label in group), default=0)
-    extended = [(new,) * has + group for has, group in zip([*mapped, True], labels)]
+    extended = [(new, *group) if has else group for has, group in zip([*mapped, True], labels)]
     return _contract(a, b, bias, labels=extended, alpha=alpha, beta=beta)
 
 

@@ -22,7 +22,7 @@ from fvjp._core import (
 )
 from fvjp._ops.repeating import expand
 
-Device: TypeAlias = jax.Device | Sharding | str  # type: ignore[name-defined]
+Device: TypeAlias = jax.Device | Sharding | str
 """A `jax.Device`, a sharding, or a name such as `"cuda:1"`."""
 
 

@@ -37,6 +37,8 @@ def where(condition: Array, input: Array | None = None, other: Array | None = No
     if input is None and other is None:
         mask = known(condition, "condition", "use `where(condition, input, other)`")
         return tuple(map(jnp.asarray, np.atleast_1d(mask).nonzero()))
+    if input is None or other is None:
+        raise TypeError("give both input and other, or neither")
     return _choose(condition, input, other)
 
 

@@ -1,6 +1,7 @@
 """The rules behind every scatter: ways to merge entries into a tensor at their addresses."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -40,7 +41,13 @@ def _merge(
     arrivals = layout.scatter(lax.scatter_add, jnp.zeros_like(x, jnp.int32), index, jnp.int32(1))
     counted = (arrivals == 0) | include_self
     if how in ("amax", "amin"):
-        return _extreme(x, index, entries, counted, layout=layout, largest=how == "amax")
+        extreme = partial(_extreme, layout=layout, largest=how == "amax")
+        if not include_self and is_floating(x.dtype):
+            # As in PyTorch, an entry that is left out but ties takes a share, which is then lost.
+            held = lax.stop_gradient(x)
+            is_tied = held == extreme(held, index, lax.stop_gradient(entries), counted)
+            x, counted = jnp.where(counted, x, held), counted | is_tied
+        return extreme(x, index, entries, counted)
     if how == "prod":
         return _multiply(jnp.where(counted, x, 1), index, entries, layout=layout)
     wide = widened(x.dtype)

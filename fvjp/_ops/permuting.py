@@ -20,7 +20,7 @@ def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
 
 
 def permuted(x: Array, dims: Sequence[int]) -> Array:
-    return x if list(dims) == sorted(dims) else _permute(x, dims=dims)
+    return x if list(dims) == sorted(dims) else _permute(x, dims=tuple(dims))
 
 
 @op
@@ -112,12 +112,12 @@ def flip(input: Array, dims: Sequence[int]) -> Array:
 
 
 @rule(widen=False)
-def _roll(x: Array, *, shifts: Shape, dims: Shape) -> Array:
+def _roll(x: Array, *, shifts: Sequence[int], dims: Sequence[int]) -> Array:
     return jnp.roll(x, shifts, dims)
 
 
 @_roll.backward
-def _(g: Array, y: Array, x: Array, *, shifts: Shape, dims: Shape) -> Array:
+def _(g: Array, y: Array, x: Array, *, shifts: Sequence[int], dims: Sequence[int]) -> Array:
     return jnp.roll(g, [-shift for shift in shifts], dims)
 
 

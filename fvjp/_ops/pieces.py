@@ -102,7 +102,7 @@ def split(
             f"the sizes {sizes} must not be negative and must add up to {length}, "
             f"the size of dim {dim} of shape {tensor.shape}"
         )
-    return _split(tensor, sizes=sizes, dim=dim) if sizes else ()
+    return _split(tensor, sizes=tuple(sizes), dim=dim) if sizes else ()
 
 
 @op

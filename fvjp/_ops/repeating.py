@@ -121,7 +121,7 @@ def repeat_interleave(
         if counts.size == 1:
             return _repeat_evenly(input, shape, along, counts.item())
         output_size = total
-    return _repeat_unevenly(input, repeats, shape, along, output_size)
+    return _repeat_unevenly(input, jnp.asarray(repeats), shape, along, output_size)
 
 
 @staged

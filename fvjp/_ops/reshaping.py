@@ -32,7 +32,7 @@ def _(g: Array, y: Array, x: Array, *, shape: Shape) -> Array:
 
 
 def reshaped(x: Array, shape: Sequence[int]) -> Array:
-    return x if x.shape == tuple(shape) else _reshape(x, shape=shape)
+    return x if x.shape == tuple(shape) else _reshape(x, shape=tuple(shape))
 
 
 @rule(widen=False)
@@ -47,7 +47,7 @@ def _(g: Array, y: Array, x: Array, *, shape: Shape) -> Array:
 
 def expanded(x: Array, shape: Sequence[int]) -> Array:
     """`x`, broadcast. Unlike JAX's own, the backward sums half precision in float32."""
-    return x if x.shape == tuple(shape) else _expand(x, shape=shape)
+    return x if x.shape == tuple(shape) else _expand(x, shape=tuple(shape))
 
 
 def _inferred(shape: Shape, count: int, source: str) -> Shape:

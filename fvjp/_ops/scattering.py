@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -43,13 +44,14 @@ def scatter(
     Backward: each entry of `g` goes to the value that stands there in the result, so one that was
     overwritten gets 0. With `reduce`, that of `scatter_reduce`.
     """
-    if (src is None) == (value is None):
+    given = value if src is None else src
+    if given is None or (src is not None and value is not None):
         raise TypeError("give either src or value")
     check_indices(index, size_along(input, dim), "index")
     how = {None: "set", "add": "sum", "multiply": "prod"}[reduce]
-    if src is None or is_scalar(src):
-        src = as_fill(value if src is None else src, input.dtype, "value")
-        return _scatter(input, dim, index, src, how, is_fill=True)
+    if src is None or isinstance(src, int | float) or is_scalar(src):
+        fill = as_fill(given, jax.dtypes.result_type(input), "value")
+        return _scatter(input, dim, index, fill, how, is_fill=True)
     return _scatter(input, dim, index, src, how)
 
 
@@ -76,8 +78,8 @@ def scatter_reduce(
     """`scatter`, reducing all that lands on one place, with or without what was there.
 
     Backward: that of the reduction at each place. `"prod"` gives each factor the product of the
-    others, which is exact with zeros. Ties in `"amax"` and `"amin"` share equally, and an entry
-    that `include_self=False` leaves out takes no share.
+    others, which is exact with zeros. Ties in `"amax"` and `"amin"` share equally. As in PyTorch,
+    an entry that `include_self=False` leaves out still counts in a tie, and its share is lost.
     """
     check_indices(index, size_along(input, dim), "index")
     return _scatter(input, dim, index, src, reduce, include_self)

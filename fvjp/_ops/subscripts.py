@@ -145,16 +145,16 @@ def _subscript(input: Array, key: Any) -> Array:
     given = key if is_nested or isinstance(key, tuple) else (key,)
     x = _unboxed(input)
     chosen = _Selection(np.shape(x), [_item(item) for item in given])
-    starts = [span.start for span in chosen.spans]
-    stops = [span[-1] + 1 if span else 0 for span in chosen.spans]
-    origin = None
+    starts = tuple(span.start for span in chosen.spans)
+    stops = tuple(span[-1] + 1 if span else 0 for span in chosen.spans)
+    steps = tuple(span.step for span in chosen.spans)
+    origin: Any = None
     if not isinstance(x, jax.core.Tracer):
         # With the window's origin as an operand, `data[i : i + n]` in a loop compiles once.
         origin = np.array(starts, np.int32)
-        starts, stops = [0] * len(starts), [*map(operator.sub, stops, starts)]
-    steps = [span.step for span in chosen.spans]
-    indices = chosen.indices
-    y = _select(input, origin, starts, stops, steps, chosen.sizes, [*indices], [*indices.values()])
+        starts, stops = (0,) * len(starts), tuple(map(operator.sub, stops, starts))
+    dims, indices = tuple(chosen.indices), tuple(chosen.indices.values())
+    y = _select(input, origin, starts, stops, steps, tuple(chosen.sizes), dims, indices)
     boxes = [type(item) for item in given if isinstance(item, Box)]
     return boxes[0](y) if boxes and not isinstance(y, Box) else y  # type: ignore[return-value]
 

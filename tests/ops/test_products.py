@@ -81,8 +81,9 @@ def test_a_shared_weight_gets_no_gradient_for_each_example(layer):
     ("left", "right", "inner"),
     [((33, 7), (33, 515), (0,)), ((3, 5, 9), (3, 5, 513), (0, 1)), ((5, 2, 3), (5, 4, 131), (0,))],
 )
-def test_transposing_first_is_the_plain_product(left, right, inner):
-    a, b = (x.astype(np.float32) for x in draw([left, right]))
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+def test_the_cpus_product_is_the_plain_one(left, right, inner, dtype):
+    a, b = (x.astype(dtype) for x in draw([left, right]))
     a.flat[3] = np.nan
     axes = ((inner, inner), ((), ()))
     tuned = jax.jit(lambda a, b: _product.cpu(a, b, axes=axes))(a, b)

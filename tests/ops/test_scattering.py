@@ -48,14 +48,14 @@ def test_the_last_write_stays_and_alone_gets_the_gradient(write):
     assert (y.tolist(), to_x.tolist(), to_src.tolist()) == ([2, 3, 0], [0, 0, 5], [0, 0, 2, 3])
 
 
-def reduced(src, reduce, start=1.0):
+def reduced(src, reduce):
     index = jnp.zeros(len(src), int)
-    return fvjp.scatter_reduce(jnp.array([start]), 0, index, src, reduce, include_self=False)[0]
+    return fvjp.scatter_reduce(jnp.ones(1), 0, index, src, reduce, include_self=False)[0]
 
 
-@pytest.mark.parametrize("value", [1.0, -np.inf])
-def test_an_entry_that_is_left_out_takes_no_share_of_a_tie(value):
-    assert jax.grad(reduced)(jnp.full(2, value), "amax", value).tolist() == [0.5, 0.5]
+@pytest.mark.parametrize(("value", "share"), [(1.0, 1 / 4), (0.0, 1 / 3), (-np.inf, 1 / 3)])
+def test_an_entry_that_is_left_out_counts_in_a_tie_only_if_it_ties(value, share):
+    np.testing.assert_allclose(jax.grad(reduced)(jnp.full(3, value), "amax"), share)
 
 
 def test_nan_wins_a_maximum_and_its_gradient():

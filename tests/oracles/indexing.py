@@ -1,8 +1,4 @@
-"""Scatters whose gradient is the derivative of their value.
-
-PyTorch gives a gradient to an entry that was overwritten, and lets one that `include_self=False`
-leaves out take a share of a tied maximum's.
-"""
+"""Scatters that give no gradient to an entry that was overwritten, where PyTorch gives one."""
 
 import torch
 
@@ -29,8 +25,6 @@ def scatter_add(input, dim, index, src):
 def scatter_reduce(input, dim, index, src, reduce, *, include_self=True):
     # PyTorch's backward fails for a source that is larger than the index.
     src = src[tuple(map(slice, index.shape))]
-    if reduce in ("amax", "amin") and not include_self and input.is_floating_point():
-        input = input.scatter(dim, index, -torch.inf if reduce == "amax" else torch.inf)
     return input.scatter_reduce(dim, index, src, reduce, include_self=include_self)
 
 
