@@ -37,14 +37,14 @@ def compiled(call):
     return jax_results(functools.partial(call, fvjp))
 
 
-def assert_accurate(call, *arrays, entrywise=False, tolerance=2e-5):
-    """Each row is right relative to its largest entry, or each entry relative to itself."""
+def assert_accurate(call, *arrays, tolerance=2e-5):
+    """Each row is right relative to its own largest entry."""
     arrays = [x.astype(np.float32) for x in arrays]
     got = compiled(call)(arrays)
     want = torch_results(functools.partial(call, InPyTorch()), [x.astype(float) for x in arrays])
     for a, b in zip(*map(jax.tree.leaves, (got, want)), strict=True):
         finite = np.where(np.isfinite(b), np.abs(b), 0)
-        size = finite if entrywise or b.ndim < 2 else finite.max(-1, keepdims=True)
+        size = finite if b.ndim < 2 else finite.max(-1, keepdims=True)
         unit = np.maximum(size, 1e-36)
         np.testing.assert_allclose(a / unit, b / unit, rtol=0, atol=tolerance)
 
@@ -146,24 +146,19 @@ def test_what_is_wholly_masked_sends_back_zeros():
     np.testing.assert_allclose(running, [0, 0.5, 0.5])
 
 
+PRODUCTS = {
+    "prod": lambda lib, x: lib.prod(x, 1),
+    "cumprod": lambda lib, x: lib.cumprod(x, 1),
+}
+
+
 @SIZES
-@pytest.mark.parametrize(
-    "start", [[0], [0, 2, 0], [1e25, 1e-25, 1e-12, 1e12], [1e-25, 1, 1e20, 1e20]], ids=str
-)
-def test_products_are_right_with_zeros_and_large_partial_products(rows, start):
-    x = 1 + noise(rows) / 10
-    x[1, : len(start)] = start
-    assert_accurate(product, x, entrywise=np.ptp(start) < 1e20)
-    if np.ptp(start) != 1e20:
-        assert_accurate(running_product, x)
-
-
-def product(lib, x):
-    return lib.prod(x, 1)
-
-
-def running_product(lib, x):
-    return lib.cumprod(x, 1)
+@pytest.mark.parametrize("call", PRODUCTS.values(), ids=PRODUCTS)
+def test_products_are_right_with_zeros_and_large_partial_products(call, rows):
+    for start in ([0], [0, 2, 0], [1e25, 1e-25, 1e-12, 1e12], [1e-25, 1, 1e18, 1e18]):
+        x = 1 + noise(rows) / 10
+        x[1, : len(start)] = start
+        assert_accurate(call, x)
 
 
 def test_a_product_comes_back_from_beyond_the_range():

@@ -61,8 +61,9 @@ class Rule(Generic[P]):
     def vmap(self, function: F) -> F:
         """Register `function(mapped, *args, **static)`, which handles a whole `vmap` at once.
 
-        `mapped` mirrors `args`, and is true where an array has the new dim, in front. The function returns the result
-        with that dim in front, or `None` to have the forward and backward mapped as usual.
+        `mapped` mirrors `args`, and is true where an array has the new dim, in front. The function
+        returns the result with that dim in front, or `None` to have the forward and backward
+        mapped as usual.
         """
         self._vmap = function  # type: ignore[assignment]
         return function
@@ -240,7 +241,7 @@ class _Site:
             return None
         moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(operands, dims)]
         flags = fill([False] * len(self.traced), self.traced, [dim is not None for dim in dims])
-        mapped = jax.tree.unflatten(self.arg_tree, flags)
+        mapped = [False if arg is None else arg for arg in jax.tree.unflatten(self.arg_tree, flags)]
         with self._authors_code():
             result = self.rule._vmap(mapped, *self._args(moved), **self.static)
         return None if result is None else jax.tree.leaves(result)

@@ -157,7 +157,7 @@ def check_targets(
     if is_floating(jax.dtypes.result_type(target)):
         if jnp.shape(target) != shape:
             raise TypeError(
-                f"a float target holds probabilities and must have the shape of the input, {shape}, "
+                f"a float target holds probabilities and must have the input's shape, {shape}, "
                 f"not {jnp.shape(target)}; class indices must be integers"
             )
         if ignore_index >= 0:

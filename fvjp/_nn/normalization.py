@@ -124,7 +124,7 @@ def _per_channel(
     momentum: float,
     eps: float,
 ) -> Array | tuple[Array, Array, Array]:
-    """Normalize by the statistics over `dims` of (batch, channels, positions), or by the running ones for `None`."""
+    """Normalize over `dims` of (batch, channels, positions), or by the running statistics."""
     channels = input.shape[1]
     running = {"running_mean": running_mean, "running_var": running_var}
     _check(input, (channels,), weight=weight, bias=bias, **running)

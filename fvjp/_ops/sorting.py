@@ -55,7 +55,7 @@ def _picked(x: Array, order: Array, dim: int) -> Selected:
 def sort(
     input: Array, dim: int = -1, descending: bool = False, stable: bool | None = False
 ) -> Selected:
-    """`(values, indices)` in order along `dim`. Equal values always keep their order; NaN is largest.
+    """`(values, indices)` in order along `dim`. Equal values keep their order; NaN is largest.
 
     Backward: `g` goes back to where each value came from.
     """

@@ -1,4 +1,4 @@
-"""Ties share a maximum's gradient, a NaN maximum's goes to the NaN entries, and sorts are stable."""
+"""Ties share a maximum's gradient, NaN entries share a NaN maximum's, and sorts are stable."""
 
 import torch
 
