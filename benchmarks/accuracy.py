@@ -63,7 +63,7 @@ def table(worst: Worst) -> str:
     lines = [
         f"Of {len(worst)} functions, fvjp has a gradient more than {LIMIT} units off in "
         f"{misses[0]}, PyTorch in {misses[1]} and JAX in {misses[2]}. "
-        f"fvjp's largest error is {largest:.1f} units.",
+        f"The largest error found in fvjp's is {largest:.1f} units.",
         "",
         "| gradient | fvjp | PyTorch | JAX | fvjp's value |",
         "|---|--:|--:|--:|--:|",
@@ -114,7 +114,7 @@ def write(figures: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("ops", nargs="*", metavar="OP", help="default: all")
-    parser.add_argument("--points", type=int, default=1 << 22, help="for each op")
+    parser.add_argument("--points", type=int, default=1 << 21, help="for each op")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--write", action="store_true", help="rewrite docs/accuracy.md's figures")
     options = parser.parse_args()

@@ -306,6 +306,6 @@ def kl_div(
     each = partial(_kl_div, log_target=log_target)
     if reduction != "batchmean":
         return _loss(each, input, target, None, chosen_reduction(size_average, reduce, reduction))
-    batch = len(input) if input.ndim else 1
-    summed = chosen_reduction(size_average, reduce, "sum")
+    batch = jnp.asarray(len(input) if input.ndim else 1)
+    summed: Reduction = chosen_reduction(size_average, reduce, "sum")
     return _loss(lambda x, t: div(each(x, t), batch), input, target, None, summed)

@@ -138,6 +138,7 @@ def _stack(
     h_size, gate_size = _sizes(input, state, (num_layers * directions, x.shape[1]))
     groups = _grouped(params, num_layers * directions, has_biases, h_size != gate_size)
 
+    h, c = state
     last_states: list[State] = []
     for layer in range(num_layers):
         if layer and train and dropout:
@@ -149,7 +150,8 @@ def _stack(
             _check_weights(cell, weights, x, h_size, gate_size, f" of layer {layer}")
             output, last = unroll(
                 linear(x, weights["w_ih"], weights.get("b_ih")),
-                *(None if part is None else part[index] for part in state),
+                h[index],
+                None if c is None else c[index],
                 *map(weights.get, ("w_hh", "b_hh", "w_hr")),
                 cell=cell,
                 reverse=direction == 1,

@@ -1,7 +1,7 @@
 """Elementwise ops that pick one of a few values, and so have kinks."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fvjp._core import is_floating, op, result_type, rule
 from fvjp._ops.operands import comparable, refuse_bool
@@ -72,8 +72,12 @@ def minimum(input: Array, other: Array) -> Array:
 
 @rule
 def _clamp(x: Array, low: Array | None, high: Array | None) -> Array:
-    x = x if low is None else jnp.maximum(x, low)
-    return x if high is None else jnp.minimum(x, high)
+    y = x if low is None else jnp.maximum(x, low)
+    y = y if high is None else jnp.minimum(y, high)
+    if low is None or high is None:
+        return y
+    # PyTorch's convention, although the result does move with the bounds there.
+    return jnp.where((x < low) & (low == high), lax.stop_gradient(y), y)
 
 
 @_clamp.backward
@@ -92,7 +96,8 @@ def clamp(input: Array, min: Array | None = None, max: Array | None = None) -> A
     """`input`, brought into `[min, max]`. Where `min` is above `max`, the result is `max`.
 
     Backward: `g` where `min ≤ x ≤ max`, the bounds included, and 0 elsewhere and at NaN. A bound
-    that is a tensor gets `g` where it replaces `x`.
+    that is a tensor gets `g` where it replaces `x`; as in PyTorch, neither does where
+    `x < min = max`.
     """
     bounds = {name: x for name, x in {"min": min, "max": max}.items() if x is not None}
     if not bounds:

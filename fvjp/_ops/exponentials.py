@@ -172,9 +172,14 @@ def xlogy(input: Array, other: Array) -> Array:
     return _xlogy(*joined(input=input, other=other, floating=True))
 
 
+def _gap(a: Array, b: Array) -> Array:
+    """`a − b`, and 0 between equal infinities."""
+    return jnp.where(jnp.isinf(a) & (a == b), 0, a - b)
+
+
 @rule
 def _logaddexp(a: Array, b: Array) -> Array:
-    gap = jnp.where(jnp.isinf(a) & (a == b), 0, a - b)
+    gap = _gap(a, b)
     return jnp.where(gap < 0, b, a) + jnp.log1p(jnp.exp(folded(gap)))
 
 
@@ -182,7 +187,7 @@ def _logaddexp(a: Array, b: Array) -> Array:
 def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
     # The exponential magnifies the rounding of a − b, so that is recovered (Knuth's two-sum)
     # and put back to first order.
-    gap = a - b
+    gap = _gap(a, b)
     taken = a - gap
     lost = lax.stop_gradient((a - (gap + taken)) + (taken - b))
     lost = jnp.where(jnp.abs(lost) < 1, lost, 0)
@@ -194,7 +199,8 @@ def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
 def logaddexp(input: Array, other: Array) -> Array:
     """`log(e^input + e^other)`, with no overflow on the way.
 
-    Backward: `g·σ(input − other)` and `g·σ(other − input)`.
+    Backward: `g·σ(input − other)` and `g·σ(other − input)`. Two `−inf` get half each, where
+    PyTorch has NaN.
     """
     a, b = joined(input=input, other=other)
     require_floating(input=a)

@@ -151,6 +151,18 @@ def test_abs_sign_and_clamp_at_nan_are_pytorchs():
     assert np.isnan([fvjp.clamp(nan, 0, 1), fvjp.maximum(0.0, nan), fvjp.minimum(nan, 0.0)]).all()
 
 
+def test_hypot_at_the_origin_has_the_gradient_of_a_norm():
+    assert jax.grad(fvjp.hypot, (0, 1))(0.0, 0.0) == (0, 0)
+    assert derivative(fvjp.hypot, 0, 0)(0.0, 0.0) == 0
+
+
+def test_logaddexp_of_masked_entries_has_no_nan():
+    a, b = jnp.array([-inf, -inf, inf]), jnp.array([-inf, 2, 2])
+    y, pullback = jax.vjp(fvjp.logaddexp, a, b)
+    np.testing.assert_array_equal(y, [-inf, 2, inf])
+    np.testing.assert_array_equal(pullback(ones), [[0.5, 0, 1], [0.5, 1, 0]])
+
+
 def test_whole_powers_and_their_logarithms_are_exact():
     n = np.arange(-126, 128, dtype=np.float32)
     np.testing.assert_array_equal(fvjp.exp2(n), 2.0 ** n.astype(np.float64))
