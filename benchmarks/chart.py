@@ -23,7 +23,7 @@ def draw(figures: Figures, path: Path) -> None:
     places = {name: place for place, name in enumerate([*steps, "", *ops]) if name}
 
     figure = Figure(figsize=(9, 1.5 + 0.24 * len(places)), layout="constrained")
-    panels = figure.subplots(1, 2, sharey=True)
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
     for axes, (library, title) in zip(panels, {"jax": "jitted JAX", "torch": "PyTorch"}.items()):
         for name, place in places.items():
             middle, each = mean(name, library), [speedup(row, library) for row in figures[name]]
@@ -31,11 +31,9 @@ def draw(figures: Figures, path: Path) -> None:
             if len(each) > 1:
                 axes.plot(each, [place] * len(each), ".", color="#222222", markersize=4)
             edge = axes.get_yaxis_transform()
-            axes.text(1.01, place, f"{middle:.1f}×", transform=edge, va="center", fontsize=9)
+            axes.text(1.01, place, f"{middle:.2f}×", transform=edge, va="center", fontsize=9)
         axes.axvline(1, color="#222222", linewidth=0.8)
         axes.set_xscale("log")
-        low, high = axes.get_xlim()
-        axes.set_xlim(min(low, 0.45), max(high, 2.2))
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}×"))
@@ -44,6 +42,8 @@ def draw(figures: Figures, path: Path) -> None:
         axes.set_axisbelow(True)
         axes.tick_params(length=0, labelsize=9)
         axes.spines[:].set_visible(False)
+    low, high = panels[0].get_xlim()
+    panels[0].set_xlim(min(low, 0.45), max(high, 2.2))
     names = [f"{name} step" if name in STEPS else name for name in places]
     panels[0].set_yticks(list(places.values()), names)
     panels[0].invert_yaxis()

@@ -67,6 +67,7 @@ def resnet18(
         Version(partial(torch_models.resnet, layers=config.layers), (params,), data),
         flops=batch * _resnet_flops(params, side),
         tolerance=RELU_TOLERANCE if config == resnet.RESNET18 else Workload.tolerance,
+        has_relus=True,
     )
 
 
@@ -108,6 +109,7 @@ def digits_network(rng: Random, batch: int) -> Workload:
         Version(torch_models.digits, (params,), data),
         flops=batch * (8 * 8 * (4 * conv1 + 6 * conv2) + 6 * fc),
         tolerance=RELU_TOLERANCE if batch >= digits.BATCH_SIZE else Workload.tolerance,
+        has_relus=True,
     )
 
 

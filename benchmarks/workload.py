@@ -42,6 +42,7 @@ class Workload:
     """In the matrix products of the forward and the backward pass."""
     tolerance: float = 1e-4
     """On the relative error of the result and of each gradient, in float32."""
+    has_relus: bool = False
 
 
 @dataclass(frozen=True)
