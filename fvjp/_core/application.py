@@ -78,7 +78,8 @@ class Application(Traced):
             len(saved),
             [jax.typeof(y) for y in results],
         )
-        pushed[:count] = fill(pushed[:count], floats, tangent_map(*saved, *pick(tangents, needs)))
+        live = [t for t in tangents if t is not None]
+        pushed[:count] = fill(pushed[:count], floats, tangent_map(*saved, *live))
         if any(map(is_float, outputs[count:])):
             # By-products are kept only for a backward, so this is a second derivative. They have
             # no rule of their own.

@@ -11,8 +11,6 @@ from jax.experimental import checkify
 from fvjp._core.dtypes import default_int
 from fvjp._core.watching import watcher
 
-_FEW = 64
-
 
 def check_indices(
     index: Array, size: int, name: str, *, negative: bool = False, ignore: int | None = None
@@ -36,9 +34,8 @@ def check_indices(
             culprit = jnp.where(bad, values, jnp.iinfo(values.dtype).min).max()
             checkify.check(~bad.any(), watcher.place.value + _message(name, "{}", size), culprit)
         return
-    # For a few indices, NumPy's overhead would be most of an eager call.
-    ends = values.ravel().tolist() if values.size <= _FEW else (values.min(), values.max())
-    if min(ends) < low or max(ends) >= size:
+    # On a few indices, `min` and `max` would be a third of an eager call.
+    if values.item(values.argmin()) < low or values.item(values.argmax()) >= size:
         bad = _outside(values, low, size, ignore)
         if bad.any():
             raise IndexError(_message(name, values[bad].ravel()[0], size))

@@ -15,20 +15,27 @@ OPS: dict[str, Callable[..., Any]] = {}
 @overload
 def op(function: F, /) -> F: ...
 @overload
-def op(*, jit: bool) -> Callable[[F], F]: ...
-def op(function: Callable[..., Any] | None = None, /, *, jit: bool = True) -> Any:
+def op(*, jit: bool = True, check: Callable[..., None] | None = None) -> Callable[[F], F]: ...
+def op(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    jit: bool = True,
+    check: Callable[..., None] | None = None,
+) -> Any:
     """Make a function of arrays a public op.
 
     The op takes Tensors too and then returns them, refuses what its annotations do not allow,
     and starts its errors with its name. It is compiled once for each set of options: parameters
     annotated `Array` are traced, and all others are static.
 
-    With `jit=False` the body runs on every call and gets its operands as they were given, so
-    that it can look at those whose values are known.
+    `check` runs on every call and may look at values that are known, such as indices. It gets the
+    arguments that its parameters name. With `jit=False` the whole body runs so, for an op whose
+    shapes depend on values.
     """
     if function is None:
-        return partial(op, jit=jit)
-    name, run, call = function.__name__, stage(function, jit=jit).run, watcher.call
+        return partial(op, jit=jit, check=check)
+    name, run, call = function.__name__, stage(function, jit, check).run, watcher.call
 
     @wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:

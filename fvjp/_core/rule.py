@@ -145,7 +145,7 @@ class _Site:
         self.constants = fill(leaves, self.traced, [None] * sum(self.traced))
         self.operands = pick(leaves, self.traced)
         floats = [x for x in self.operands if is_float(x)]
-        self.dtype = result_type(*floats) if floats else None
+        self.dtype: Any = result_type(*floats) if floats else None
         # JAX's own default on a GPU is TF32, where PyTorch's is full float32.
         self.precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
 
@@ -153,7 +153,8 @@ class _Site:
         # The site outlives this trace, so it must not keep the tracers.
         operands, self.operands = vary_together(self.operands), []
         forward, shapes = jax.make_jaxpr(self._forward, return_shape=True)(*operands)
-        self.result_tree, self.aux_tree = map(jax.tree.structure, shapes)
+        self.result_tree: Any = jax.tree.structure(shapes[0])
+        self.aux_tree = jax.tree.structure(shapes[1])
         code = inspect.unwrap(self.rule._backward).__code__  # type: ignore[arg-type]
         source = f"{code.co_filename}:{code.co_firstlineno}"
         count = self.result_tree.num_leaves
@@ -217,7 +218,7 @@ class _Site:
             )
         aligned: list[Any] = []
         for grad, arg in zip(grads, args):
-            tree = jax.tree.structure(arg)
+            tree: Any = jax.tree.structure(arg)
             if grad is None or arg is None:
                 aligned += [None] * tree.num_leaves
             else:

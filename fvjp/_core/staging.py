@@ -1,9 +1,10 @@
 """Turns a function of arrays into one that takes Tensors and is compiled once per template."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -35,8 +36,10 @@ class Staged:
         signature: inspect.Signature,
         parameter_of: Callable[[inspect.Parameter], Parameter],
         compile: Callable[[Callable[..., Any]], Callable[..., Any]] | None,
+        check: Callable[..., None] | None = None,
     ) -> None:
-        self._function, self._compile = function, compile
+        self._function, self._signature = function, signature
+        self._compile, self._check = compile, check
         self._named: dict[str, Parameter] = {}
         self._positional: list[Parameter] = []
         self._rest: Parameter | None = None
@@ -110,7 +113,33 @@ class Staged:
             return self._function(*values[:count], **dict(zip(names, values[count:])))
 
         specialized.__name__ = specialized.__qualname__ = self._function.__name__
-        return self._compile(specialized) if self._compile else specialized
+        run = self._compile(specialized) if self._compile else specialized
+        if self._check is None:
+            return run
+        places = map(_Place, itertools.count())
+        values = [join(item, places) for item in template]
+        bound = self._signature.bind(*values[:count], **dict(zip(names, values[count:])))
+        bound.apply_defaults()
+        return _followed_by(self._check, bound.arguments, run)
+
+
+class _Place(NamedTuple):
+    """Stands for an operand."""
+
+    number: int
+
+
+def _followed_by(
+    check: Callable[..., None], arguments: dict[str, Any], run: Callable[..., Any]
+) -> Callable[..., Any]:
+    wanted = [arguments[name] for name in inspect.signature(check).parameters]
+
+    def checked(*operands: Any) -> Any:
+        result = run(*operands)  # First, so that `check` may rely on the shapes and options.
+        check(*[operands[x.number] if type(x) is _Place else x for x in wanted])
+        return result
+
+    return checked
 
 
 def compiled(function: Callable[..., Any], *, inline: bool = False) -> Callable[..., Any]:
@@ -131,13 +160,16 @@ def _strongly_typed(x: Array) -> Array:
     return jax.lax.convert_element_type(x, x.dtype) if jax.typeof(x).weak_type else x
 
 
-def stage(function: Callable[..., Any], *, jit: bool = True) -> Staged:
+def stage(
+    function: Callable[..., Any], jit: bool = True, check: Callable[..., None] | None = None
+) -> Staged:
     """Stage `function` as its annotations say: see `Parameter.annotated`."""
     return Staged(
         function,
         inspect.signature(function, eval_str=True),
         lambda declared: Parameter.annotated(declared.name, declared.annotation),
         compiled if jit else None,
+        check,
     )
 
 

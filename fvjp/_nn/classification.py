@@ -60,7 +60,7 @@ def _(
 ) -> tuple[Array, None, None]:
     top, terms, others, total = out[1]
     if x.dtype != terms.dtype:  # Half-precision logits are the smaller thing to save.
-        terms = _other_terms(x, *private("gradient", top), target, dim)
+        terms = _other_terms(x, private("gradient", top)[0], target, dim)
     # A target out of range has made `total` NaN.
     slope = jnp.where(_is_target(x, target, dim), -others, terms)
     return jnp.where(ignored, 0, slope * (g / total)), None, None

@@ -1,7 +1,6 @@
 """Looking classes up in a table, and spelling them out as vectors."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from fvjp._core import check_indices, default_int, op, require_floating, rule, staged, widened
@@ -30,7 +29,7 @@ def _renormalized(rows: Array, max_norm: float, norm_type: float) -> Array:
     return jnp.where(norm > max_norm, x * (max_norm / (norm + 1e-7)), x).astype(rows.dtype)
 
 
-@op(jit=False)
+@op(check=lambda input, weight: check_indices(input, len(weight), "index"))
 def embedding(
     input: Array,
     weight: Array,
@@ -49,29 +48,16 @@ def embedding(
     gets none. `scale_grad_by_freq` divides each row's by its number of uses. As in PyTorch,
     `max_norm` leaves the gradient as it is.
     """
-    if np.ndim(weight) != 2:
-        raise ValueError(f"weight must be 2-d, not of shape {np.shape(weight)}")
-    check_indices(input, len(weight), "index")
-    return _embed(input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq)
-
-
-@staged
-def _embed(
-    input: Array,
-    weight: Array,
-    padding_idx: int | None,
-    max_norm: float | None,
-    norm_type: float,
-    by_frequency: bool,
-) -> Array:
+    if weight.ndim != 2:
+        raise ValueError(f"weight must be 2-d, not of shape {weight.shape}")
     size = len(weight)
     index = addresses([input], [size])
     rows = take(weight, index, Layout((0,)))
-    if padding_idx is None and max_norm is None and not by_frequency:
+    if padding_idx is None and max_norm is None and not scale_grad_by_freq:
         return rows
     require_floating(weight=weight)
     count = jnp.ones_like(index)
-    if by_frequency:
+    if scale_grad_by_freq:
         uses = jnp.zeros_like(index, shape=size).at[index].add(1, mode="clip")
         count = uses.at[index].get(mode="clip")
     if padding_idx is not None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fvjp._core import Shape, canonical_dim, default_int
+from fvjp._core import Shape, canonical_dim, check_indices, default_int
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,12 @@ def known(x: Array | int, name: str, remedy: str) -> np.ndarray[Any, Any]:
 
 def size_along(x: Array, dim: int) -> int:
     """For the ops that treat a 0-d tensor as one of size 1."""
-    shape = np.shape(x) or (1,)
+    shape = getattr(x, "shape", ()) or (1,)
     return shape[canonical_dim(dim, len(shape))]
+
+
+def check_along(input: Array, dim: int, index: Array) -> None:
+    check_indices(index, size_along(input, dim), "index")
 
 
 def implausible(dtype: np.dtype[Any]) -> Any:

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fvjp._core import canonical_dim, check_indices, op, poison, rule, staged, widened
-from fvjp._ops.addressing import Layout, addresses, size_along
+from fvjp._core import canonical_dim, check_indices, op, poison, rule, widened
+from fvjp._ops.addressing import Layout, addresses, check_along, size_along
 from fvjp._ops.reshaping import expanded, replaced, reshaped
 
 
@@ -50,7 +50,7 @@ def require_paired(index: Array, x: Array, name: str, dim: int | None) -> None:
             )
 
 
-@op(jit=False)
+@op(check=check_along)
 def gather(input: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Array:
     """For `dim=0`, `y[i][j] = input[index[i][j]][j]`, and likewise for other dims.
 
@@ -58,12 +58,6 @@ def gather(input: Array, dim: int, index: Array, *, sparse_grad: bool = False) -
 
     Backward: `g`, added where it was read from, so repeated indices add up.
     """
-    check_indices(index, size_along(input, dim), "index")
-    return _gather(input, dim, index)
-
-
-@staged
-def _gather(input: Array, dim: int, index: Array) -> Array:
     dim = canonical_dim(dim, input.ndim)
     if index.size == 0:
         return jnp.zeros_like(input, shape=index.shape)
@@ -74,21 +68,19 @@ def _gather(input: Array, dim: int, index: Array) -> Array:
     return found.reshape(index.shape)
 
 
-@op(jit=False)
+def _check_taken(input: Array, indices: Array, dim: int | None) -> None:
+    size = np.size(input) if dim is None else size_along(input, dim)
+    check_indices(indices, size, "index", negative=dim is not None)
+
+
+@op(check=_check_taken)
 def take_along_dim(input: Array, indices: Array, dim: int | None = None) -> Array:
     """`gather`, with `input` and `indices` broadcast, or both flattened without `dim`.
 
     Backward: that of `gather`.
     """
-    size = np.size(input) if dim is None else size_along(input, dim)
-    check_indices(indices, size, "index", negative=dim is not None)
-    return _take_along_dim(input, indices, dim)
-
-
-@staged
-def _take_along_dim(input: Array, indices: Array, dim: int | None) -> Array:
     if dim is None:
-        return _gather(input.ravel(), 0, indices.ravel())
+        return gather(input.ravel(), 0, indices.ravel())
     dim = canonical_dim(dim, input.ndim)
     others = zip(replaced(input.shape, dim), replaced(indices.shape, dim))
     if input.ndim != indices.ndim or any(a != b and 1 not in (a, b) for a, b in others):
@@ -99,24 +91,18 @@ def _take_along_dim(input: Array, indices: Array, dim: int | None) -> Array:
     size = size_along(input, dim)
     at = addresses([indices], [size], wrap=True)[..., 0]
     if input.ndim == 0:
-        return _gather(input, dim, at)
+        return gather(input, dim, at)
     shape = np.broadcast_shapes(replaced(input.shape, dim, 1), indices.shape)
     x = expanded(input, replaced(shape, dim, size))
-    return _gather(x, dim, jnp.broadcast_to(at, shape))
+    return gather(x, dim, jnp.broadcast_to(at, shape))
 
 
-@op(jit=False)
+@op(check=check_along)
 def index_select(input: Array, dim: int, index: Array) -> Array:
     """The slices of `input` along `dim` that the vector `index` names.
 
     Backward: `g`, added where it was read from, so repeated indices add up.
     """
-    check_indices(index, size_along(input, dim), "index")
-    return _index_select(input, dim, index)
-
-
-@staged
-def _index_select(input: Array, dim: int, index: Array) -> Array:
     dim = canonical_dim(dim, input.ndim)
     if index.ndim > 1:
         raise ValueError(f"index must be a vector, not of shape {index.shape}")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,7 +17,7 @@ from fvjp._core import (
     require_same_dtype,
     staged,
 )
-from fvjp._ops.addressing import Layout, addresses, size_along
+from fvjp._ops.addressing import Layout, addresses, check_along
 from fvjp._ops.creation import as_fill
 from fvjp._ops.gathering import require_paired
 from fvjp._ops.merging import merge
@@ -26,7 +25,7 @@ from fvjp._ops.reshaping import expanded, replaced
 from fvjp._ops.subscripts import coordinates, is_mask, require_broadcast
 
 
-@op(jit=False)
+@op(check=check_along)
 def scatter(
     input: Array,
     dim: int,
@@ -47,25 +46,23 @@ def scatter(
     given = value if src is None else src
     if given is None or (src is not None and value is not None):
         raise TypeError("give either src or value")
-    check_indices(index, size_along(input, dim), "index")
     how = {None: "set", "add": "sum", "multiply": "prod"}[reduce]
     if src is None or isinstance(src, int | float) or is_scalar(src):
-        fill = as_fill(given, jax.dtypes.result_type(input), "value")
+        fill = jnp.asarray(as_fill(given, input.dtype, "value"))
         return _scatter(input, dim, index, fill, how, is_fill=True)
     return _scatter(input, dim, index, src, how)
 
 
-@op(jit=False)
+@op(check=check_along)
 def scatter_add(input: Array, dim: int, index: Array, src: Array) -> Array:
     """`scatter`, adding `src` to what is there. Half precision accumulates in float32.
 
     Backward: `g` to `input`, and `gather(g, dim, index)` to `src`.
     """
-    check_indices(index, size_along(input, dim), "index")
     return _scatter(input, dim, index, src, "sum")
 
 
-@op(jit=False)
+@op(check=check_along)
 def scatter_reduce(
     input: Array,
     dim: int,
@@ -81,11 +78,9 @@ def scatter_reduce(
     others, which is exact with zeros. Ties in `"amax"` and `"amin"` share equally. As in PyTorch,
     an entry that `include_self=False` leaves out still counts in a tie, and its share is lost.
     """
-    check_indices(index, size_along(input, dim), "index")
     return _scatter(input, dim, index, src, reduce, include_self)
 
 
-@staged
 def _scatter(
     input: Array,
     dim: int,
@@ -112,18 +107,12 @@ def _scatter(
     return y.reshape(input.shape)
 
 
-@op(jit=False)
+@op(check=check_along)
 def index_add(input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1) -> Array:
     """`input`, with `alpha` times slice `i` of `source` added to its slice `index[i]`.
 
     Backward: `g` to `input`, and `alpha·index_select(g, dim, index)` to `source`.
     """
-    check_indices(index, size_along(input, dim), "index")
-    return _index_add(input, dim, index, source, alpha)
-
-
-@staged
-def _index_add(input: Array, dim: int, index: Array, source: Array, alpha: float) -> Array:
     dim = canonical_dim(dim, input.ndim)
     require_same_dtype(input=input, source=source)
     if index.ndim > 1:
