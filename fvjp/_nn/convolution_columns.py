@@ -7,14 +7,24 @@ input by the number of taps, so it is made a tile at a time, small enough to sta
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._nn.windows import Window, add_taps, counts, kernels, pad_spatial, sizes
+from fvjp._nn.windows import Slide, Window, add_taps, counts, kernels, pad_spatial, sizes
 
 TILE_SIZE = 1 << 21
 """Entries in one tile's columns: 8 MB of float32, which a shared cache holds."""
+
+WHOLE_SIZE = 5_000_000
+"""Up to here, columns that spill from the cache cost less than copying the tiles in and out."""
+
+_WIDE_IMAGE = 512
+"""Windows from which an image fills a matrix product, and costs more to copy than the filters."""
+
+_FEW_SHARED = 8
+"""A tile is tall if it has this many rows for each one that it shares with the next."""
 
 _FEW_FILTERS = 64
 """So few that copying the columns once more costs a tenth of their product with `g`."""
@@ -65,11 +75,11 @@ def _in_blocks(
 class _Tiling:
     """Splits a convolution by images and, where one image is too large, by rows."""
 
-    def __init__(self, images: int, channels: int, filters: int, window: Window) -> None:
+    def __init__(self, images: int, column: int, filters: int, window: Window) -> None:
         self.images, self.window = images, window
-        row = channels * math.prod(kernels(window) + counts(window)[1:])
         # Every tile reads all the filters, which must not cost more than the tile itself.
-        self.most_rows = max(TILE_SIZE, filters) // row
+        self.most_rows = max(TILE_SIZE, filters) // (column * math.prod(counts(window)[1:]))
+        self.is_whole = images * column * math.prod(counts(window)) <= max(WHOLE_SIZE, filters)
         self.splits_rows = self.most_rows < window[0].count
         self.margins = [(0, 0)] * len(window)
         """Where rows are split, their padding must be part of the input."""
@@ -88,6 +98,10 @@ class _Tiling:
             return _in_blocks(one, total, rows.count, self.most_rows)
 
         return _in_blocks(over_rows, total, self.images, self.most_rows // rows.count)
+
+
+def is_wide(window: Window) -> bool:
+    return math.prod(counts(window)) >= _WIDE_IMAGE
 
 
 def _rows(y: Array, groups: int) -> Array:
@@ -110,32 +124,75 @@ def _inner(a: Array, b: Array) -> Array:
     return jnp.einsum("gik,gjk->gij", a, b)
 
 
+def _correlate_tile(x: Array, filters: Array, window: Window) -> Array:
+    rows = filters @ _columns(x, window, len(filters))
+    return rows.reshape(-1, len(x), *counts(window)).swapaxes(0, 1)
+
+
+def _correlate_tile_by_rows(x: Array, filters: Array, window: Window) -> Array:
+    """Each row of the filters on every row of `x`, and then the results shifted and added.
+
+    For 3×3 filters that copies 3 + 3 images, where whole columns are 9.
+    """
+    rows, *others = window
+    each = _correlate_tile(x, filters, (Slide(rows.size, rows.size, kernel=1), *others))
+    each = each.reshape(len(x), -1, rows.kernel, *each.shape[2:])
+    terms = []
+    for tap in range(rows.kernel):
+        shift = tap * rows.dilation - rows.before
+        widths = [(-shift, rows.count + shift - rows.size)] + [(0, 0)] * len(others)
+        terms.append(pad_spatial(each[:, :, tap], widths))
+    return reduce(jnp.add, terms)
+
+
 def correlate(x: Array, w: Array, window: Window, groups: int) -> Array:
-    tiling = _Tiling(*x.shape[:2], w.size, window)
-    x, filters = pad_spatial(x, tiling.margins), w.reshape(groups, len(w) // groups, -1)
+    rows, shape = window[0], (len(x), len(w), *counts(window))
+    column = x.shape[1] * math.prod(w.shape[2:])
+    tiling = _Tiling(len(x), column // rows.kernel, w.size, window)
+    copies_less = rows.stride == 1 and len(w) * rows.kernel < column
+    # The rows that neighbouring tiles share would be multiplied twice.
+    if copies_less and is_wide(window) and tiling.most_rows >= _FEW_SHARED * (rows.span - 1):
+        product = _correlate_tile_by_rows
+        filters = w.swapaxes(1, 2).reshape(groups, len(w) // groups * rows.kernel, -1)
+    else:
+        product, filters = _correlate_tile, w.reshape(groups, len(w) // groups, -1)
+        tiling = _Tiling(len(x), column, w.size, window)
+    if tiling.is_whole:
+        return product(x, filters, window)
+    x = pad_spatial(x, tiling.margins)
 
     def step(y: Array, tile: _Tile) -> Array:
-        rows = filters @ _columns(tile.of_input(x), tile.window, groups)
-        part = rows.reshape(len(w), tile.images, *counts(tile.window))
-        return tile.into_output(y, part.swapaxes(0, 1))
+        return tile.into_output(y, product(tile.of_input(x), filters, tile.window))
 
-    return tiling.fold(step, jnp.zeros_like(x, shape=(len(x), len(w), *counts(window))))
+    return tiling.fold(step, jnp.zeros_like(x, shape=shape))
 
 
 def spread(g: Array, w: Array, window: Window, groups: int) -> Array:
     channels, kernel = w.shape[1] * groups, w.shape[2:]
-    tiling = _Tiling(len(g), channels, w.size, window)
-    # Taps first: XLA would fold a plain transpose into the product, and then use a slower library.
-    filters = w.reshape(groups, len(w) // groups, w.shape[1], -1).transpose(0, 3, 2, 1)
-    filters = filters.reshape(groups, -1, len(w) // groups)
+    filters = w.reshape(groups, len(w) // groups, w.shape[1], -1)
+    # XLA has a fast product only for an untransposed left operand, so the smaller one is copied.
+    turned = filters.transpose(0, 3, 2, 1).reshape(groups, -1, filters.shape[1])
+
+    def product(g: Array, part: Window) -> Array:
+        if is_wide(window):
+            columns = turned @ _rows(g, groups)
+        else:
+            rows = g.reshape(len(g), *filters.shape[:2], -1).transpose(1, 0, 3, 2)
+            columns = rows.reshape(groups, -1, rows.shape[3]) @ filters.reshape(
+                *filters.shape[:2], -1
+            )
+            columns = columns.reshape(groups, -1, *filters.shape[2:]).transpose(0, 3, 2, 1)
+        columns = columns.reshape(groups, *kernel, w.shape[1], len(g), *counts(part))
+        x = add_taps(lambda tap: columns[:, *tap], part)
+        return x.reshape(channels, len(g), *sizes(part)).swapaxes(0, 1)
 
     def step(x: Array, tile: _Tile) -> Array:
-        columns = filters @ _rows(tile.of_output(g), groups)
-        columns = columns.reshape(groups, *kernel, -1, tile.images, *counts(tile.window))
-        part = add_taps(lambda tap: columns[:, *tap], tile.window)
-        part = part.reshape(channels, *part.shape[2:]).swapaxes(0, 1)
+        part = product(tile.of_output(g), tile.window)
         return tile.into_input(x, part + tile.of_input(x) if tiling.splits_rows else part)
 
+    tiling = _Tiling(len(g), channels * math.prod(kernel), w.size, window)
+    if tiling.is_whole:
+        return product(g, window)
     x = jnp.zeros_like(g, shape=(len(g), channels, *sizes(window)))
     x = tiling.fold(step, pad_spatial(x, tiling.margins))
     return pad_spatial(x, [(-low, -high) for low, high in tiling.margins])
@@ -143,14 +200,18 @@ def spread(g: Array, w: Array, window: Window, groups: int) -> Array:
 
 def filter_gradient(x: Array, g: Array, window: Window, groups: int) -> Array:
     shape = g.shape[1], x.shape[1] // groups, *kernels(window)
-    tiling = _Tiling(*x.shape[:2], math.prod(shape), window)
-    x = pad_spatial(x, tiling.margins)
+
+    def product(x: Array, g: Array, part: Window) -> Array:
+        rows, columns = _rows(g, groups), _columns(x, part, groups)
+        # A product copies its right operand. For few filters that should be the smaller one.
+        few = rows.shape[1] <= _FEW_FILTERS
+        return (_inner(columns, rows).mT if few else _inner(rows, columns)).reshape(shape)
 
     def step(w: Array, tile: _Tile) -> Array:
-        rows = _rows(tile.of_output(g), groups)
-        columns = _columns(tile.of_input(x), tile.window, groups)
-        # A product copies its right operand. For few filters that should be the smaller one.
-        few = len(w) // groups <= _FEW_FILTERS
-        return w + (_inner(columns, rows).mT if few else _inner(rows, columns)).reshape(shape)
+        return w + product(tile.of_input(padded), tile.of_output(g), tile.window)
 
+    tiling = _Tiling(len(x), x.shape[1] * math.prod(shape[2:]), math.prod(shape), window)
+    if tiling.is_whole:
+        return product(x, g, window)
+    padded = pad_spatial(x, tiling.margins)
     return tiling.fold(step, jnp.zeros_like(x, shape=shape))

@@ -6,7 +6,7 @@ Each is XLA's own convolution, except on the CPU, where that is fast only for so
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce, wraps
+from functools import partial, reduce, wraps
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ from jax import Array, lax
 
 from fvjp._core import Tuned, is_floating, widened
 from fvjp._nn import convolution_columns as by_columns
-from fvjp._nn.windows import Window, add_taps, counts, kernels, read_taps, sizes, taps
+from fvjp._nn.scheduling import on_its_own
+from fvjp._nn.windows import Window, add_taps, kernels, read_taps, sizes, taps
 
 Product = Callable[..., Array]
 
@@ -22,10 +23,6 @@ _SMALLEST = 1 << 12
 """Entries of the larger operand. Below, XLA's own takes microseconds and compiles sooner."""
 _MOST_UNROLLED = 128
 """Taps, or phases of the strides. Each is a term of the program, so more compile too slowly."""
-_WIDE_IMAGE = 512
-"""Windows from which one image fills a matrix product, and outweighs the filters."""
-_MANY_CHANNELS = 32
-"""From here XLA's channels-last convolution keeps up with a matrix product."""
 
 
 def _correlate(x: Array, w: Array, *, window: Window, groups: int) -> Array:
@@ -49,36 +46,15 @@ def _filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Arra
     return jax.linear_transpose(lambda w: _correlate(x, w, window=window, groups=groups), w)(g)[0]
 
 
-def _is_wide(window: Window) -> bool:
-    return math.prod(counts(window)) >= _WIDE_IMAGE
-
-
 def _is_pointwise(window: Window, groups: int) -> bool:
     """Whether each image, as it lies in memory, is the operand of a large matrix product."""
     unmoved = all((s.kernel, s.stride, s.before, s.after) == (1, 1, 0, 0) for s in window)
-    return unmoved and groups == 1 and _is_wide(window)
+    return unmoved and groups == 1 and by_columns.is_wide(window)
 
 
 def _tap_of(w: Array, tap: tuple[int, ...]) -> Array:
     """One tap of depthwise filters, shaped to broadcast over a batch."""
     return w[:, 0, *tap].reshape(-1, *[1] * len(tap))
-
-
-def _correlate_side_by_side(x: Array, w: Array, window: Window) -> Array:
-    """XLA's convolution, on one image whose rows interleave those of the whole batch.
-
-    It runs a matrix product for each row, and a row of one image is too short to split over cores.
-    """
-    (rows, columns), images = window, len(x)
-    y = lax.conv_general_dilated(
-        x.transpose(2, 3, 0, 1).reshape(1, rows.size, columns.size * images, -1),
-        w.transpose(2, 3, 1, 0),
-        (rows.stride, 1),
-        [(rows.before, rows.after), (columns.before * images, columns.after * images)],
-        rhs_dilation=(rows.dilation, columns.dilation * images),
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    )
-    return y.reshape(rows.count, columns.count, images, -1).transpose(2, 3, 0, 1)
 
 
 def _correlate_on_cpu(x: Array, w: Array, window: Window, groups: int) -> Array:
@@ -88,23 +64,22 @@ def _correlate_on_cpu(x: Array, w: Array, window: Window, groups: int) -> Array:
     if _is_pointwise(window, groups):
         filters = jnp.broadcast_to(w.reshape(w.shape[:2]), (len(x), *w.shape[:2]))
         return (filters @ x.reshape(*x.shape[:2], -1)).reshape(len(x), len(w), *x.shape[2:])
-    is_dense = groups == 1 and min(w.shape[:2]) >= _MANY_CHANNELS
-    if len(window) == 2 and window[1].stride == 1 and is_dense and _is_wide(window):
-        return _correlate_side_by_side(x, w, window)
     return by_columns.correlate(x, w, window, groups)
 
 
 def _spread_on_cpu(g: Array, w: Array, window: Window, groups: int) -> Array:
     # Without strides this is a correlation too. That copies a column for each entry of `g`
     # rather than of the result, so it does not suit a `g` with far more channels.
-    if all(s.stride == 1 for s in window) and len(w) <= 2 * w.shape[1] * groups:
+    is_depthwise = w.shape[:2] == (groups, 1)
+    suits = is_depthwise or (by_columns.is_wide(window) and len(w) <= 2 * w.shape[1] * groups)
+    if suits and all(slide.stride == 1 for slide in window):
         turned = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
         turned = jnp.flip(turned.reshape(-1, *turned.shape[2:]), range(2, w.ndim))
         back = [
             replace(s, size=s.count, count=s.size, before=s.span - 1 - s.before) for s in window
         ]
         return _correlate_on_cpu(g, turned, tuple(back), groups)
-    if w.shape[:2] == (groups, 1):
+    if is_depthwise:
         return add_taps(lambda tap: g * _tap_of(w, tap), window)
     return by_columns.spread(g, w, window, groups)
 
@@ -134,8 +109,8 @@ def _suits_cpu(a: Array, b: Array, *, window: Window, groups: int) -> bool:
 def _tuned(plain: Product, on_cpu: Product) -> Tuned:
     @wraps(on_cpu)
     def cpu(a: Array, b: Array, *, window: Window, groups: int) -> Array:
-        wide = widened(a.dtype)
-        return on_cpu(a.astype(wide), b.astype(wide), window, groups).astype(a.dtype)
+        wide, product = widened(a.dtype), partial(on_cpu, window=window, groups=groups)
+        return on_its_own(product, a.astype(wide), b.astype(wide)).astype(a.dtype)
 
     return Tuned(plain, cpu, when=_suits_cpu)
 

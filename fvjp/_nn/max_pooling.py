@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from fvjp._core import Tuned, default_int, is_floating, op, require_floating, rule, widened
+from fvjp._core import Tuned, default_int, fenced, is_floating, op, require_floating, rule, widened
+from fvjp._nn.scheduling import on_its_own
 from fvjp._nn.windows import (
     Sizes,
     Slide,
@@ -22,10 +24,11 @@ from fvjp._nn.windows import (
     kernels,
     pool_window,
     read_taps,
+    sizes,
 )
 
 _MOST_UNROLLED = 32
-"""Taps, or phases of the strides. Each is a term of the program, so more compile too slowly."""
+"""Taps of a window. Each is a term of the program, so more compile too slowly."""
 
 
 def _lowest(x: Array) -> Any:
@@ -37,57 +40,74 @@ def _inside(slide: Slide) -> Table:
     return (entries >= 0) & (entries < slide.size)
 
 
-def _put_by_rows(g: Array, index: Array, *, size: int) -> Array:
+def _put(g: Array, index: Array, size: int) -> Array:
     """Add each row of `g` into a row of `size` zeros."""
 
     def put_row(g: Array, index: Array) -> Array:
-        row = jnp.zeros_like(g, shape=(size,))
-        return row.at[index].add(g, mode="drop", wrap_negative_indices=False)
+        return jnp.zeros_like(g, shape=(size,)).at[index].add(g, mode="drop")
 
     return jax.vmap(jax.vmap(put_row))(g, index)
 
 
-def _put_at_once(g: Array, index: Array, *, size: int) -> Array:
-    """Rows cost two more indices for each entry, which XLA's CPU backend writes out."""
-    rows = jnp.arange(math.prod(g.shape[:2]), dtype=index.dtype).reshape(*g.shape[:2], 1)
-    index = jnp.where((index >= 0) & (index < size), rows * size + index, -1)
-    flat = jnp.zeros_like(g, shape=(rows.size * size,))
-    flat = flat.at[index].add(g, mode="drop", wrap_negative_indices=False)
-    return flat.reshape(*g.shape[:2], size)
+def _winners(place: Array, window: Window) -> Array:
+    """From each winner's place in its window to its flat index in its channel."""
+    index, place = jnp.zeros_like(place, jnp.int32), place.astype(jnp.int32)
+    for dim, slide in enumerate(window, 2):
+        taps_after = np.int32(math.prod(kernels(window[dim - 1 :])))
+        tap = lax.rem(lax.div(place, taps_after), np.int32(slide.kernel))
+        start = lax.broadcasted_iota(jnp.int32, place.shape, dim) * slide.stride - slide.before
+        # A window of nothing but -inf is won by its first entry, not by the padding before that.
+        first = jnp.maximum(start, start % slide.dilation)
+        index = index * slide.size + jnp.maximum(start + tap * slide.dilation, first)
+    return index
 
 
-_put = Tuned(
-    _put_by_rows, _put_at_once, when=lambda g, index, size: math.prod(g.shape[:2]) * size < 2**31
+def _unpool_by_channel(g: Array, place: Array, *, window: Window) -> Array:
+    rows = (*g.shape[:2], math.prod(g.shape[2:]))
+    x = _put(g.reshape(rows), _winners(place, window).reshape(rows), math.prod(sizes(window)))
+    return x.reshape(*g.shape[:2], *sizes(window))
+
+
+def _unpool_at_once(g: Array, place: Array, *, window: Window) -> Array:
+    """A batched scatter takes three indices for each entry, which the CPU would write out."""
+    channels, size = math.prod(g.shape[:2]), math.prod(sizes(window))
+
+    def locate(place: Array) -> Array:
+        starts = jnp.arange(channels, dtype=jnp.int32) * size
+        return _winners(place, window) + starts.reshape(*g.shape[:2], *[1] * len(window))
+
+    def scatter(g: Array, place: Array) -> Array:
+        at = jnp.zeros_like(g, shape=(channels * size,)).at[on_its_own(locate, place)]
+        return at.add(g, wrap_negative_indices=False)
+
+    return on_its_own(scatter, g, place).reshape(*g.shape[:2], *sizes(window))
+
+
+_unpool = Tuned(
+    _unpool_by_channel,
+    _unpool_at_once,
+    when=lambda g, place, window: math.prod(g.shape[:2] + sizes(window)) < 2**31,
 )
 
 
-@rule(has_aux=True, widen=False)
+@rule(widen=False)
 def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
-    """For small windows. The by-product is each winner's place in its window, in one byte."""
-    candidates = read_taps(x, window, _lowest(x))
-    # A window of nothing but -inf is won by its first entry, not by the padding before that.
-    firsts = np.ix_(*(_inside(slide).argmax(1) for slide in window))
-    place = jnp.asarray(np.ravel_multi_index(firsts, [s.kernel for s in window]), jnp.int8)
-    best = next(candidates)
-    place = jnp.broadcast_to(place, best.shape)
-    for tap, candidate in enumerate(candidates, 1):
-        wins = (candidate > best) | jnp.isnan(candidate)
-        best, place = jnp.where(wins, candidate, best), jnp.where(wins, tap, place)
-    return best, place
+    """For small windows: the maxima, and each winner's place in its window, in one byte."""
+    reads = list(read_taps(x, window, _lowest(x)))
+    y = reduce(jnp.maximum, reads)
+    y = fenced(y) if is_floating(y.dtype) else y  # Fused into a sum, the maximum would drop a NaN.
+    # Arithmetic, since a chain of selects becomes branches that random data mispredicts. Earlier
+    # maxima rank higher, and above them later NaNs.
+    ranks = [
+        (read == y) * np.int32(len(reads) - tap) + jnp.isnan(read) * np.int32(len(reads) + tap)
+        for tap, read in enumerate(reads)
+    ]
+    return y, abs(reduce(jnp.maximum, ranks) - len(reads)).astype(jnp.int8)
 
 
 @_max_pool.backward
-def _(g: Array, y: tuple[Array, Array], x: Array, *, window: Window) -> Array:
-    index, place = 0, y[1].astype(jnp.int32)
-    for dim, slide in enumerate(window, 2):
-        tap = place // math.prod(kernels(window[dim - 1 :])) % slide.kernel
-        start = jax.lax.broadcasted_iota(jnp.int32, g.shape, dim) * slide.stride - slide.before
-        index = index * slide.size + start + tap * slide.dilation
-    rows = (*g.shape[:2], math.prod(g.shape[2:]))
-    wide = g.astype(widened(g.dtype))
-    return _put(wide.reshape(rows), index.reshape(rows), size=math.prod(x.shape[2:])).reshape(
-        x.shape
-    )
+def _(g: tuple[Array, None], y: tuple[Array, Array], x: Array, *, window: Window) -> Array:
+    return _unpool(g[0].astype(widened(x.dtype)), y[1], window=window)
 
 
 @rule
@@ -98,28 +118,28 @@ def _take(x: Array, index: Array) -> Array:
 
 @_take.backward
 def _(g: Array, y: Array, x: Array, index: Array) -> tuple[Array, None]:
-    return _put(g, index, size=x.shape[-1]), None
+    return _put(g, index, x.shape[-1]), None
 
 
 def _max_with_indices(x: Array, tables: Sequence[Table]) -> tuple[Array, Array]:
     """For any windows: `tables` lists, for each dim, the entries of each, repeats allowed."""
-    sizes = x.shape[2:]
-    counts, kernels = zip(*(table.shape for table in tables))
-    members, flat = jax.lax.stop_gradient(x), jnp.arange(math.prod(sizes)).reshape(1, 1, *sizes)
+    size = math.prod(x.shape[2:])
+    counts, widths = zip(*(table.shape for table in tables))
+    members, flat = lax.stop_gradient(x), jnp.arange(size).reshape(1, 1, *x.shape[2:])
     for dim, table in reversed(list(enumerate(tables, 2))):
         members = members.take(table, dim, fill_value=_lowest(x))
-        flat = flat.take(table, dim, fill_value=math.prod(sizes))
+        flat = flat.take(table, dim, fill_value=size)
     members, flat = (
         a.transpose(0, 1, *range(2, a.ndim, 2), *range(3, a.ndim, 2)).reshape(
-            *a.shape[:2], math.prod(counts), math.prod(kernels)
+            *a.shape[:2], math.prod(counts), math.prod(widths)
         )
         for a in (members, flat)
     )
     last_nan = jnp.where(jnp.isnan(members), flat, -1).max(-1)
     is_max = members == members.max(-1, keepdims=True)
-    first_max = jnp.where(is_max, flat, math.prod(sizes)).min(-1)
+    first_max = jnp.where(is_max, flat, size).min(-1)
     index = jnp.where(last_nan < 0, first_max, last_nan).astype(default_int())
-    y = _take(x.reshape(*x.shape[:2], math.prod(sizes)), index)
+    y = _take(x.reshape(*x.shape[:2], size), index)
     return y.reshape(*x.shape[:2], *counts), index.reshape(*x.shape[:2], *counts)
 
 
@@ -137,11 +157,15 @@ def _pool(
     if x.dtype == bool:
         raise TypeError("input must hold numbers, not bool")
     window = pool_window(x, kernel_size, stride, padding, dilation, ceil_mode)
-    terms = math.prod(max(slide.kernel, slide.stride) for slide in window)
-    if terms <= _MOST_UNROLLED and not return_indices:
-        return batched_like(_max_pool(x, window=window), input, rank)
-    tables = [np.where(_inside(slide), slide.entries(), slide.size) for slide in window]
-    y, index = (batched_like(a, input, rank) for a in _max_with_indices(x, tables))
+    inside = [*map(_inside, window)]
+    # A wide dilation can leave a window with padding alone, which has no winner.
+    if math.prod(kernels(window)) <= _MOST_UNROLLED and all(taps.any(1).all() for taps in inside):
+        y, place = _max_pool(x, window=window)
+        index = _winners(place, window).astype(default_int())
+    else:
+        tables = [np.where(taps, s.entries(), s.size) for taps, s in zip(inside, window)]
+        y, index = _max_with_indices(x, tables)
+    y, index = batched_like(y, input, rank), batched_like(index, input, rank)
     return (y, index) if return_indices else y
 
 
