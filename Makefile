@@ -1,0 +1,56 @@
+# Each target makes the virtual environment that it needs.
+PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.12
+
+DEMO := .venv-demo
+DEV := .venv
+NEWEST := .venv-newest
+PIP := -m pip --quiet --disable-pip-version-check
+
+.PHONY: demo test test-newest test-models conformance lint bench docs
+
+demo: $(DEMO)/ready
+	$(DEMO)/bin/python -m examples.digits
+
+test: $(DEV)/ready
+	$(DEV)/bin/pytest -q -n logical --dist worksteal
+
+# The installed package on the newest JAX: from a git URL, then from a wheel, outside the checkout.
+test-newest:
+	$(NEWEST_PYTHON) -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/python $(PIP) install "fvjp[test] @ git+file://$(CURDIR)"
+	.ci/use-installed $(NEWEST)
+	$(NEWEST)/bin/python $(PIP) wheel --no-deps --wheel-dir $(NEWEST)/dist .
+	$(NEWEST)/bin/python $(PIP) install --force-reinstall --no-deps $(NEWEST)/dist/*.whl
+	.ci/use-installed $(NEWEST)
+	$(NEWEST)/bin/pytest -q -n logical --dist worksteal \
+		tests/core tests/tensor tests/transforms tests/test_checked.py tests/test_train.py
+
+test-models: $(DEV)/ready
+	$(DEV)/bin/pytest -q -m models
+
+conformance: $(DEV)/ready
+	$(DEV)/bin/python -m tests.conformance
+
+lint: $(DEV)/ready
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+bench: $(DEV)/ready
+	$(DEV)/bin/python -m benchmarks --write
+
+docs: $(DEV)/ready
+	$(DEV)/bin/mkdocs build --strict --quiet
+
+$(DEMO)/ready: pyproject.toml
+	python3 -m venv $(DEMO)
+	$(DEMO)/bin/python $(PIP) install -e . scikit-learn
+	touch $@
+
+# The oldest JAX that fvjp supports, beside the PyTorch whose meaning it has.
+$(DEV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/python $(PIP) install torch==2.13.0 jax==0.10.2 -e ".[dev]"
+	touch $@

@@ -1,0 +1,16 @@
+site_name: fvjp
+site_description: PyTorch's ops on JAX, each with a hand-written backward rule.
+theme: readthedocs
+nav:
+  - Overview: index.md
+  - Training: training.md
+  - Porting from PyTorch: porting.md
+  - Checking a rule: checking.md
+  - Writing a rule: rules.md
+  - Finding a NaN: debugging.md
+  - Op reference: ops.md
+  - Accuracy: accuracy.md
+  - Speed and memory: speed.md
+  - Conformance: conformance.md
+  - Limits: limits.md
+  - Architecture: architecture.md
