@@ -44,7 +44,7 @@ class TrainState:
         params, model_state = jax.tree.map(_settled, (params, model_state))
         opt_state = jax.tree.map(_settled, optimizer.init(params))
         key = jax.random.key(0) if key is None else key
-        return cls(params, opt_state, jnp.zeros((), jnp.int32), key, model_state)
+        return _unshared(cls(params, opt_state, jnp.zeros((), jnp.int32), key, model_state))
 
     def replace(self, **fields: Any) -> Self:
         """A state with these fields changed."""
@@ -55,6 +55,18 @@ def _settled(leaf: Any) -> Array:
     """An array with the type that a step returns it in: a weak one would compile again."""
     x = jnp.asarray(leaf)
     return jax.lax.convert_element_type(x, x.dtype) if jax.typeof(x).weak_type else x
+
+
+def _unshared(tree: Any) -> Any:
+    """`tree` with no array in it twice, as some optimizers start: that could not be donated."""
+    seen: set[int] = set()
+
+    def once(x: Array) -> Array:
+        is_repeat = id(x) in seen
+        seen.add(id(x))
+        return x.copy() if is_repeat else x
+
+    return jax.tree.map(once, tree)
 
 
 class TrainStep:

@@ -67,6 +67,12 @@ def test_a_donated_state_is_given_up():
     assert first.params["w"].data.is_deleted()
 
 
+def test_an_optimizer_that_starts_from_the_parameters_themselves_can_be_donated():
+    optimizer = optax.GradientTransformation(lambda params: params, lambda g, kept, _: (g, kept))
+    state, _ = fvjp.train_step(loss, optimizer, donate=True)(start(optimizer), X, Y)
+    assert_array_equal(state.opt_state["w"], W)
+
+
 def test_steps_run_inside_scan():
     step = fvjp.train_step(loss, SGD)
     state, values = jax.lax.scan(lambda s, batch: step(s, *batch), start(), (X[None], Y[None]))

@@ -69,6 +69,8 @@ def _write(arrays: dict[str, np.ndarray[Any, Any]], metadata: dict[str, str], pa
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
+    if path.exists() and not path.is_file():
+        raise OSError(f"{path} is not a regular file, so a save cannot replace it")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".fvjp-save-", dir=path.parent) as folder:
         draft, fresh = Path(folder, "draft"), Path(folder, "fresh")

@@ -62,10 +62,12 @@ def restore_like(stored: Stored, like: Any, name: str) -> Any:
     shape = values.shape[:-1] if key_impl else values.shape
     if shape != np.shape(like):
         raise ValueError(f"{name!r} has shape {shape}, but {np.shape(like)} is expected")
+    if isinstance(like, np.ndarray):
+        return _cast(values, like.dtype, name).copy()
+    if isinstance(like, np.generic):
+        return _cast(values, like.dtype, name)[()]
     if isinstance(like, int | float):
         return values.item()
-    if isinstance(like, np.ndarray | np.generic):
-        return _cast(values, like.dtype, name)[()].copy()
     if not key_impl:
         values = _cast(_narrowed(values, name), like.dtype, name)
 

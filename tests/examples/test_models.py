@@ -118,9 +118,15 @@ def test_float32_gradients_are_as_near_the_exact_ones_as_pytorchs(make):
     (value, grads), (their_value, their_grads) = model.our_gradients(), model.their_gradients()
     with jax.enable_x64():
         _, exact = model.cast("float64").their_gradients()
-    ours, theirs = (max(errors(found, exact).values()) for found in (grads, their_grads))
-    print(f"loss {abs(value.item() - their_value):.1e}, gradients {ours:.1e}, theirs {theirs:.1e}")
-    assert value.item() == pytest.approx(their_value, abs=1e-4) and ours < 4 * theirs
+    ours, theirs = (
+        np.quantile(list(errors(found, exact).values()), [0.5, 1]) for found in (grads, their_grads)
+    )
+    print(f"loss {abs(value.item() - their_value):.1e}, median and worst {ours}, theirs {theirs}")
+    assert value.item() == pytest.approx(their_value, abs=1e-4)
+    assert ours[0] < 4 * theirs[0]
+    # Of ResNet's millions of relu inputs, a few lie within rounding of 0. One that lands on the
+    # other side moves the gradients of the layers before it by about 1e-4.
+    assert ours[1] < (1e-3 if make is resnet18 else 4 * theirs[1])
 
 
 @pytest.mark.parametrize("make", TINY + PUBLISHED)
@@ -179,9 +185,12 @@ def losses(output):
 
 
 @pytest.mark.models
-def test_resnet18_recognises_the_photographs_and_learns_them(monkeypatch, capsys, tmp_path):
+def test_resnet18_classifies_the_photographs_and_learns_them(monkeypatch, capsys, tmp_path):
+    model = resnet18().cast("float32")
+    best = model.module.eval()(torch.tensor(model.batch[0].numpy())).softmax(1).amax(1)
     china, flower = run(resnet, monkeypatch, capsys, "classify").splitlines()
-    assert "palace" in china and "daisy" in flower
+    # The flower is a dahlia, for which ImageNet has no class.
+    assert "palace" in china and f"{best[0]:.0%}" in china and f"{best[1]:.0%}" in flower
     saved = tmp_path / "tuned.safetensors"
     options = "--steps", 6, "--batch-size", 4, "--save", saved
     values = losses(run(resnet, monkeypatch, capsys, "finetune", *options))

@@ -93,4 +93,5 @@ class GPT2(nn.Module):
         return body.ln_f(body.h(x)) @ body.wte.weight.T
 
     def loss(self, ids):
-        return nn.functional.cross_entropy(self(ids)[:, :-1].mT, ids[:, 1:].long())
+        logits = self(ids)[:, :-1].flatten(0, 1)
+        return nn.functional.cross_entropy(logits, ids[:, 1:].flatten().long())

@@ -164,6 +164,18 @@ def test_what_cannot_be_stored_is_named_and_nothing_is_written(path, tree, messa
     assert not list(path.parent.iterdir())
 
 
+def test_only_a_regular_file_is_replaced(path):
+    path.mkdir()
+    with pytest.raises(OSError, match="not a regular file"):
+        fvjp.save(1, path)
+
+
+def test_numpy_scalars_and_0d_arrays_stay_what_they_are(path):
+    tree = np.float64(0.1), np.array(0.1)
+    fvjp.save(tree, path)
+    assert_identical(fvjp.load(path, like=tree), tree)
+
+
 def test_a_save_follows_a_link_and_keeps_permissions(path):
     link, plain = path.with_name("latest"), path.with_name("plain")
     plain.touch()
