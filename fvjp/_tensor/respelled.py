@@ -18,7 +18,7 @@ Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 def _gathered(method: str, spread: tuple[Ints, ...], named: Ints | None) -> Any:
     """The one sequence that `f(2, 3)`, `f((2, 3))` and `f(size=(2, 3))` all stand for."""
     if (named is None) == (not spread):
-        raise TypeError(f"{method}: give the sizes or dims once, as in x.{method}(1, 0)")
+        raise TypeError(f"{method}: give the sizes or dims once: one by one, or as one sequence")
     given = spread or (named,)
     return given[0] if len(given) == 1 and isinstance(given[0], Sequence) else given
 
