@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._core import broadcasts_to, op, require_floating, rule, staged, widened
+from fvjp._core import broadcasts_to, op, require_floating, rule, widened
 from fvjp._nn.reduction import Reduction, chosen_reduction, reduced, unreduced
 from fvjp._ops.arithmetic import div, mul, sub
 from fvjp._ops.clamps import abs
@@ -191,15 +191,16 @@ def _(g: Array, y: Array, x: Array, t: Array) -> tuple[Array, Array]:
     return g * ((x - t) / jnp.maximum(x * (1 - x), _VARIANCE_FLOOR)), -g * jnp.log(x / (1 - x))
 
 
-@staged
-def _probability_loss(
-    input: Array, target: Array, weight: Array | None, reduction: Reduction
-) -> Array:
-    _check_binary(input, target, weight=weight)
-    return _loss(_binary_cross_entropy, input, target, weight, reduction)
+def _check_probabilities(input: Array, target: Array) -> None:
+    for name, x in (("input", input), ("target", target)):
+        if not isinstance(x, jax.core.Tracer):
+            values = np.asarray(x)
+            outside = values[(values < 0) | (values > 1)]
+            if outside.size:
+                raise ValueError(f"{name} must be between 0 and 1, but it holds {outside[0]}")
 
 
-@op(jit=False)
+@op(check=_check_probabilities)
 def binary_cross_entropy(
     input: Array,
     target: Array,
@@ -214,14 +215,9 @@ def binary_cross_entropy(
 
     Backward: `g·(x − t)/max(x·(1 − x), 1e-12)`, with PyTorch's floor, and `−g·logit(x)`.
     """
-    for name, x in (("input", input), ("target", target)):
-        if not isinstance(x, jax.core.Tracer):
-            values = np.asarray(x)
-            outside = values[(values < 0) | (values > 1)]
-            if outside.size:
-                raise ValueError(f"{name} must be between 0 and 1, but it holds {outside[0]}")
+    _check_binary(input, target, weight=weight)
     reduction = chosen_reduction(size_average, reduce, reduction)
-    return _probability_loss(input, target, weight, reduction)
+    return _loss(_binary_cross_entropy, input, target, weight, reduction)
 
 
 def _surprises(x: Array, t: Array) -> tuple[Array, Array]:

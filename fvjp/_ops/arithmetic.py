@@ -5,9 +5,9 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import is_floating, op, promote, require_floating, result_type, rule, staged
+from fvjp._core import is_floating, op, promote, require_floating, result_type, rule
 from fvjp._ops.operands import as_float, joined, refuse_bool
-from fvjp._ops.rounding import rounded_quotient
+from fvjp._ops.rounding import refuse_integer_zero, rounded_quotient
 
 
 def _factor(name: str, value: Array | float, x: Array) -> Array:
@@ -127,12 +127,12 @@ def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return _div(g, b), g * _div(-_div(a, b), b)
 
 
-@staged
-def _true_quotient(input: Array, other: Array) -> Array:
-    return _div(*joined(input=input, other=other, floating=True))
+def _check_divisor(input: Array, other: Array, rounding_mode: str | None) -> None:
+    if rounding_mode is not None:
+        refuse_integer_zero(input, other)
 
 
-@op(jit=False)
+@op(check=_check_divisor)
 def div(
     input: Array, other: Array, *, rounding_mode: Literal["trunc", "floor"] | None = None
 ) -> Array:
@@ -141,7 +141,7 @@ def div(
     Backward: `g/other` and `−g·(y/other)`, with no square that could overflow; 0 when rounding.
     """
     if rounding_mode is None:
-        return _true_quotient(input, other)
+        return _div(*joined(input=input, other=other, floating=True))
     return rounded_quotient(input, other, down=rounding_mode == "floor")
 
 

@@ -153,9 +153,8 @@ def _hypot(a: Array, b: Array) -> Array:
 
 @_hypot.backward
 def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    at_origin = (a == 0) & (b == 0)
-    a, b, _ = in_units_of_the_larger(a, jnp.where(at_origin, 1, b))
-    scale = jnp.where(at_origin, 0, lax.rsqrt(a * a + b * b))
+    a, b, _ = in_units_of_the_larger(a, b)
+    scale = lax.rsqrt(a * a + b * b)
     return g * (a * scale), g * (b * scale)
 
 
@@ -163,8 +162,8 @@ def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
 def hypot(input: Array, other: Array) -> Array:
     """`√(input² + other²)`, with no overflow on the way.
 
-    Backward: `g·input/y` and `g·other/y`, also where `y` itself overflows. At the origin it is 0,
-    as for a norm, where PyTorch has NaN.
+    Backward: `g·input/y` and `g·other/y`, also where `y` itself overflows. As in PyTorch it is
+    NaN at the origin, where `vector_norm` has 0.
     """
     a, b = joined(input=input, other=other)
     require_floating(input=a)

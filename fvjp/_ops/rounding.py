@@ -1,14 +1,13 @@
 """Rounding to whole numbers, and division with a remainder."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fvjp._core import Rule, is_floating, op, require_floating, rule, staged
+from fvjp._core import is_floating, op, require_floating, rule
 from fvjp._ops.operands import joined, refuse_bool
 
 
@@ -141,45 +140,41 @@ def _(g: Array, y: Array, a: Array, b: Array, *, down: bool) -> tuple[Array, Arr
     return g, -g * lax.stop_gradient(_divmod(a, b, down)[0])
 
 
-@staged
-def _divided(input: Array, other: Array, part: Rule[Any], down: bool) -> Array:
-    a, b = joined(input=input, other=other)
-    refuse_bool(input=a)
-    return part(a, b, down=down)
-
-
-def _refuse_integer_zero(input: Array, other: Array) -> None:
+def refuse_integer_zero(input: Array, other: Array) -> None:
     """Integers have no NaN to show it with, so this is caught wherever the divisor is known."""
-    if isinstance(other, jax.core.Tracer):
+    if _is_float(input) or _is_float(other) or isinstance(other, jax.core.Tracer):
         return
-    if not any(map(_holds_floats, (input, other))) and not np.all(np.asarray(other)):
+    if not np.all(np.asarray(other)):
         raise ValueError("integer division by zero: other holds a 0")
 
 
-def _holds_floats(x: Array | float) -> bool:
-    return isinstance(x, float) if isinstance(x, int | float) else is_floating(x.dtype)
+def _is_float(x: Array | float) -> bool:
+    return isinstance(x, float) if isinstance(x, int | float) else x.dtype.kind not in "biu"
+
+
+def _divisible(input: Array, other: Array) -> list[Array]:
+    a, b = joined(input=input, other=other)
+    refuse_bool(input=a)
+    return [a, b]
 
 
 def rounded_quotient(input: Array, other: Array, down: bool) -> Array:
-    _refuse_integer_zero(input, other)
-    return _divided(input, other, _rounded_quotient, down)
+    return _rounded_quotient(*_divisible(input, other), down=down)
 
 
-@op(jit=False)
+@op(check=refuse_integer_zero)
 def remainder(input: Array, other: Array) -> Array:
     """What is left of `input` after division by `other`, with the sign of `other`.
 
     Backward: `g` and `−g·floor(input/other)`.
     """
-    _refuse_integer_zero(input, other)
-    return _divided(input, other, _remainder, True)
+    return _remainder(*_divisible(input, other), down=True)
 
 
-@op(jit=False)
+@op(check=refuse_integer_zero)
 def fmod(input: Array, other: Array) -> Array:
     """What is left of `input` after division by `other`, with the sign of `input`.
 
     Backward: `g` and `−g·trunc(input/other)`.
     """
-    _refuse_integer_zero(input, other)
-    return _divided(input, other, _remainder, False)
+    return _remainder(*_divisible(input, other), down=False)

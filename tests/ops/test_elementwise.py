@@ -151,9 +151,9 @@ def test_abs_sign_and_clamp_at_nan_are_pytorchs():
     assert np.isnan([fvjp.clamp(nan, 0, 1), fvjp.maximum(0.0, nan), fvjp.minimum(nan, 0.0)]).all()
 
 
-def test_hypot_at_the_origin_has_the_gradient_of_a_norm():
-    assert jax.grad(fvjp.hypot, (0, 1))(0.0, 0.0) == (0, 0)
-    assert derivative(fvjp.hypot, 0, 0)(0.0, 0.0) == 0
+def test_hypot_is_pytorchs_at_the_origin_and_at_infinity(x64):
+    points = np.array([[0, inf, 3, -inf], [0, 1, inf, inf]])
+    assert_derivatives_are_pytorchs("hypot", {}, points, [(), (0,), (1,)])
 
 
 def test_logaddexp_of_masked_entries_has_no_nan():
