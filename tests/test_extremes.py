@@ -112,7 +112,8 @@ def labels(lib, x):
 def attention(lib, x):
     """Attention whose scores are `x`."""
     eye = np.eye(WIDTH, dtype="float32") if lib is fvjp else torch.eye(WIDTH).double()
-    return lib.scaled_dot_product_attention(x, eye, eye, scale=1.0)
+    heads = lib.broadcast_to(x, (15, *x.shape))  # With many rows, more scores than one block has.
+    return lib.scaled_dot_product_attention(heads, eye, eye, scale=1.0)[-1]
 
 
 OF_LOGITS = {

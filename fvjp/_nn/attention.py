@@ -7,22 +7,35 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from fvjp._core import broadcasts_to, is_floating, op, require_floating, require_same_dtype, rule
-from fvjp._nn.attention_blocks import (
-    Normalizer,
-    Operands,
-    Options,
-    attend,
-    gradients,
-    mask_gradient,
+from fvjp._core import (
+    Tuned,
+    broadcasts_to,
+    is_floating,
+    op,
+    require_floating,
+    require_same_dtype,
+    rule,
 )
+from fvjp._nn import attention_blocks as by_blocks
+from fvjp._nn import attention_scores as at_once
+from fvjp._nn.attention_scores import Normalizer, Operands, Options
+
+
+def _exceeds_a_block(*args: Any, options: Options) -> bool:
+    x: Operands = args[-1]
+    return math.prod(x.q.shape[:-1]) * x.k.shape[-2] > by_blocks.BLOCK_SCORES
+
+
+_attend = Tuned(at_once.attend, by_blocks.attend, _exceeds_a_block)
+_gradients = Tuned(at_once.gradients, by_blocks.gradients, _exceeds_a_block)
+_mask_gradient = Tuned(at_once.mask_gradient, by_blocks.mask_gradient, _exceeds_a_block)
 
 
 @rule(has_aux=True, widen=False)
 def _attention(
     q: Array, k: Array, v: Array, mask: Array | None, rng: Array | None, *, options: Options
 ) -> tuple[Array, Normalizer]:
-    y, normalizer = attend(Operands(q, k, v, mask, rng), options=options)
+    y, normalizer = _attend(Operands(q, k, v, mask, rng), options=options)
     return y.astype(q.dtype), normalizer
 
 
@@ -30,8 +43,8 @@ def _attention(
 def _(g: Array, out: tuple[Array, Normalizer], *args: Any, options: Options) -> tuple[Any, ...]:
     x, normalizer = Operands(*args), out[1]
     is_additive = x.mask is not None and is_floating(x.mask.dtype)
-    dmask = mask_gradient(g, normalizer, x, options=options) if is_additive else None
-    return *gradients(g, normalizer, x, options=options), dmask, None
+    dmask = _mask_gradient(g, normalizer, x, options=options) if is_additive else None
+    return *_gradients(g, normalizer, x, options=options), dmask, None
 
 
 @_attention.vmap
@@ -112,6 +125,6 @@ def scaled_dot_product_attention(
 
     scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
     q, k, v = (jnp.broadcast_to(x, batch + x.shape[-2:]) for x in (query, key, value))
-    options = Options(scale, is_causal, dropout_p, scores[-1])
+    options = Options(scale, is_causal, dropout_p)
     y = _attention(q, k, v, attn_mask, dropout_key if dropout_p else None, options=options)
     return y.astype(query.dtype)

@@ -24,8 +24,8 @@ from fvjp._nn.classification import IGNORE_INDEX, check_targets, losses, mean_of
 from fvjp._nn.linear import linear
 from fvjp._nn.reduction import Reduction
 
-BLOCK_ROWS = 256
-"""Enough rows to pay for reading the whole weight once for each block."""
+BLOCK_ROWS = (256, 512)
+"""Each block reads the whole weight. Within these bounds its logits may be as large as that."""
 LEAST_BLOCKS = 4
 """A short input is still split, so that most of its logits are never held together."""
 SHARDS = 32
@@ -56,10 +56,11 @@ class _Options(NamedTuple):
 class _Layout:
     """Deals rows out into equal blocks."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, features: int) -> None:
+        rows = min(max(features, BLOCK_ROWS[0]), BLOCK_ROWS[-1])
         self.parts = math.gcd(count, SHARDS)
         self.part = count // self.parts
-        self.blocks = max(min(max(math.ceil(count / BLOCK_ROWS), LEAST_BLOCKS), self.part), 1)
+        self.blocks = max(min(max(math.ceil(count / rows), LEAST_BLOCKS), self.part), 1)
         self.share = math.ceil(self.part / self.blocks)
 
     def split(self, x: Array) -> Array:
@@ -86,7 +87,7 @@ def _block_losses(rows: _Rows, shared: _Shared, options: _Options) -> Array:
 
 def _each(rows: _Rows, shared: _Shared, options: _Options) -> Array:
     """Each row's losses. The backward pass computes a block's logits again."""
-    layout = _Layout(len(rows.x))
+    layout = _Layout(*rows.x.shape)
     block_losses = jax.checkpoint(partial(_block_losses, options=options), prevent_cse=False)
     blocks = jax.tree.map(layout.split, rows)
     return layout.join(lax.map(lambda block: block_losses(block, shared), blocks))
@@ -99,7 +100,7 @@ def _total(rows: _Rows, shared: _Shared, *, options: _Options) -> tuple[Array, A
     Taking those while a block's logits are at hand saves computing the logits twice. If nobody
     asks for a gradient, it is pruned from the loop like any other by-product.
     """
-    layout = _Layout(len(rows.x))
+    layout = _Layout(*rows.x.shape)
 
     def block_total(block: _Rows, shared: _Shared, is_real: Array) -> Array:
         found = _block_losses(block, shared, options)

@@ -47,7 +47,7 @@ def _split_logsumexp(x: Array, dims: Shape) -> tuple[Array, Array]:
     return top, _log_total(x, top, dims=dims)
 
 
-def _centred_again(g: Array, y: Array, mean: Array, peak: Array, *, dims: Shape) -> Array:
+def _centred_again(g: Array, y: Array, mean: Array, peak: Array | None, *, dims: Shape) -> Array:
     return ((g - private("rest", mean)[0]) * y).sum(dims, keepdims=True)
 
 
@@ -60,10 +60,13 @@ def _centred_enough(
 _rest_of_mean = shortcut(_centred_again, _centred_enough)
 
 
-def softmax_gradient(g: Array, y: Array, peak: Array, dims: Shape) -> Array:
-    """`y·(g − Σ g·y)`. Centring twice keeps what cancels where `peak`, the largest `y`, nears 1."""
+def softmax_gradient(g: Array, y: Array, dims: Shape, peak: Array | None = None) -> Array:
+    """`y·(g − Σ g·y)`. Centring twice keeps what cancels at a probability near 1.
+
+    Given `peak`, each row's largest probability, that is skipped where none is near 1.
+    """
     mean = (g * y).sum(dims, keepdims=True)
-    rest = _rest_of_mean(g, y, mean, peak, dims=dims)
+    rest = (_centred_again if peak is None else _rest_of_mean)(g, y, mean, peak, dims=dims)
     return y * ((g - private("gradient", mean)[0]) - rest)
 
 
@@ -76,7 +79,8 @@ def _softmax(x: Array, *, dims: Shape) -> tuple[Array, Array]:
 
 @_softmax.backward
 def _(g: Array, out: tuple[Array, Array], x: Array, *, dims: Shape) -> Array:
-    return softmax_gradient(g, *out, dims)
+    y, peak = out
+    return softmax_gradient(g, y, dims, peak)
 
 
 def _logits(input: Array, dim: int | None, dtype: DType | None) -> tuple[Array, Shape]:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fvjp
-from fvjp._nn import attention_blocks
-from fvjp._nn.attention_blocks import Operands, Options, attend, gradients, mask_gradient
+from fvjp._nn import attention_blocks, attention_scores
+from fvjp._nn.attention_scores import Operands, Options
 
 
 def normal(*shape, seed=0):
@@ -20,27 +20,29 @@ def normal(*shape, seed=0):
         (37, 37, None, True, 0),
         (11, 23, None, True, 0.3),
         (23, 5, None, True, 0),
-        (9, 7, normal(2, 1, 9, 7) > 1, False, 0),
-        (9, 7, normal(1, 3, 9, 7), False, 0.3),
+        (9, 7, normal(1, 1, 9, 7) > 1, False, 0),
+        (9, 19, normal(1, 3, 9, 19), False, 0.3),
         (9, 7, normal(2, 1, 1, 7), False, 0),
         (9, 7, normal(1, 1, 9, 1), False, 0),
     ],
 )
 def test_the_blocks_equal_the_plain_formula(monkeypatch, length, keys, mask, causal, dropout):
-    monkeypatch.setattr(attention_blocks, "BLOCK_ROWS", 4)
-    monkeypatch.setattr(attention_blocks, "BLOCK_SCORES", 80)
+    for name, size in {"BLOCK_ROWS": 4, "LEAST_ROWS": 2, "BLOCK_SCORES": 70}.items():
+        monkeypatch.setattr(attention_blocks, name, size)
     q, k, v = normal(2, 3, length, 5), normal(2, 3, keys, 5, seed=1), normal(2, 3, keys, 3)
     q[0, 1, 0, 0] = np.nan if not causal else 40
     x = jax.tree.map(jnp.asarray, Operands(q, k, v, mask, jax.random.key(0) if dropout else None))
-    g, options = normal(2, 3, length, 3, seed=2), Options(0.4, causal, dropout, keys)
+    g, options = normal(2, 3, length, 3, seed=2), Options(0.4, causal, dropout)
     has_gradient = mask is not None and mask.dtype != bool
 
     def run(path):
-        y, normalizer = getattr(attend, path)(x, options=options)
-        pulls = [gradients, *[mask_gradient] * has_gradient]
-        return y, [getattr(pull, path)(g, normalizer, x, options=options) for pull in pulls]
+        found = path.attend(x, options=options)
+        pulls = [path.gradients, *[path.mask_gradient] * has_gradient]
+        return jax.tree.leaves((found, [pull(g, found[1], x, options=options) for pull in pulls]))
 
-    plain, blocked = (jax.tree.leaves(jax.jit(run, static_argnums=0)(p)) for p in ("plain", "cpu"))
+    plain, blocked = (
+        jax.jit(run, static_argnums=0)(p) for p in (attention_scores, attention_blocks)
+    )
     for a, b in zip(blocked, plain, strict=True):
         np.testing.assert_allclose(a, b, 1e-4, 1e-5, strict=True)
 
