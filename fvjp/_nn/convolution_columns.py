@@ -12,12 +12,12 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._nn.windows import Slide, Window, add_taps, counts, kernels, pad_spatial, sizes
+from fvjp._nn.windows import Slide, Window, add_taps, counts, kernels, pad_spatial, padded, sizes
 
 TILE_SIZE = 1 << 21
 """Entries in one tile's columns: 8 MB of float32, which a shared cache holds."""
 
-WHOLE_SIZE = 5_000_000
+WHOLE_SIZE = 1 << 22
 """Up to here, columns that spill from the cache cost less than copying the tiles in and out."""
 
 _WIDE_IMAGE = 512
@@ -111,9 +111,10 @@ def _rows(y: Array, groups: int) -> Array:
 
 def _columns(x: Array, window: Window, groups: int) -> Array:
     """`[images, channels, *sizes]` as `[groups, channels of a group · taps, windows]`."""
-    x = pad_spatial(x, [(slide.before, slide.after) for slide in window]).swapaxes(0, 1)
+    x, window = padded(x, window)
+    x = x.swapaxes(0, 1)
     for back, slide in enumerate(reversed(window), 1):
-        x = jnp.stack([slide.tap(x, place, -back) for place in range(slide.kernel)], 1)
+        x = jnp.stack([slide.read(x, tap, -back) for tap in range(slide.kernel)], 1)
     return x.reshape(groups, -1, math.prod(x.shape[-1 - len(window) :]))
 
 
@@ -137,11 +138,7 @@ def _correlate_tile_by_rows(x: Array, filters: Array, window: Window) -> Array:
     rows, *others = window
     each = _correlate_tile(x, filters, (Slide(rows.size, rows.size, kernel=1), *others))
     each = each.reshape(len(x), -1, rows.kernel, *each.shape[2:])
-    terms = []
-    for tap in range(rows.kernel):
-        shift = tap * rows.dilation - rows.before
-        widths = [(-shift, rows.count + shift - rows.size)] + [(0, 0)] * len(others)
-        terms.append(pad_spatial(each[:, :, tap], widths))
+    terms = [rows.read(each[:, :, tap], tap, -len(window)) for tap in range(rows.kernel)]
     return reduce(jnp.add, terms)
 
 
@@ -208,10 +205,10 @@ def filter_gradient(x: Array, g: Array, window: Window, groups: int) -> Array:
         return (_inner(columns, rows).mT if few else _inner(rows, columns)).reshape(shape)
 
     def step(w: Array, tile: _Tile) -> Array:
-        return w + product(tile.of_input(padded), tile.of_output(g), tile.window)
+        return w + product(tile.of_input(x), tile.of_output(g), tile.window)
 
     tiling = _Tiling(len(x), x.shape[1] * math.prod(shape[2:]), math.prod(shape), window)
     if tiling.is_whole:
         return product(x, g, window)
-    padded = pad_spatial(x, tiling.margins)
+    x = pad_spatial(x, tiling.margins)
     return tiling.fold(step, jnp.zeros_like(x, shape=shape))

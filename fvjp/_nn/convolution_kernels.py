@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from fvjp._core import Tuned, is_floating, widened
 from fvjp._nn import convolution_columns as by_columns
-from fvjp._nn.scheduling import on_its_own
+from fvjp._nn.scheduling import on_its_own, sums_in_one_pass
 from fvjp._nn.windows import Window, add_taps, kernels, read_taps, sizes, taps
 
 Product = Callable[..., Array]
@@ -86,12 +86,9 @@ def _spread_on_cpu(g: Array, w: Array, window: Window, groups: int) -> Array:
 
 def _filter_gradient_on_cpu(x: Array, g: Array, window: Window, groups: int) -> Array:
     if x.shape[1] == g.shape[1] == groups:
-        # One reduction with a sum for each tap reads the operands once. It adds in sequence, so
-        # it stops at the rows, before rounding errors can pile up.
         terms = [read * g for read in read_taps(x, window)]
-        zeros = [jnp.zeros((), g.dtype)] * len(terms)
-        sums = lax.reduce(terms, zeros, lambda a, b: [*map(jnp.add, a, b)], (0, g.ndim - 1))
-        sums = jnp.stack(sums, 1).reshape(groups, len(terms), -1).sum(-1)
+        by_row = sums_in_one_pass(terms, (0, g.ndim - 1))
+        sums = jnp.stack(by_row, 1).reshape(groups, len(terms), -1).sum(-1)
         return sums.reshape(groups, 1, *kernels(window))
     if _is_pointwise(window, groups):
         each = g.reshape(*g.shape[:2], -1) @ x.reshape(*x.shape[:2], -1).mT

@@ -1,9 +1,11 @@
-"""Keeps XLA's CPU backend from mixing a tuned path with the code around it."""
+"""Ways to tell XLA's CPU backend what to fuse, for the tuned paths."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.experimental.xla_metadata import set_xla_metadata
 
 
@@ -14,7 +16,20 @@ def on_its_own(function: Callable[..., Array], *arrays: Array) -> Array:
     starts every operation as early as it can: a buffer of zeros for the first layer's gradient
     is then held through the whole step. An `optimization_barrier` prevents neither.
     """
-    traced = jax.jit(function)
-    # Flat, or XLA picks a layout that suits the call, and the code around it pays for that.
-    flat = jax.jit(lambda *arrays: traced(*arrays).ravel())(*arrays)
-    return set_xla_metadata(flat, inlineable="false").reshape(traced.eval_shape(*arrays).shape)
+
+    @jax.jit
+    def call(*arrays: Array) -> Array:
+        # XLA would pick a layout that suits the call, and the code around it would pay for that.
+        result = function(*arrays)
+        return with_layout_constraint(result, Layout(tuple(range(result.ndim))))
+
+    return set_xla_metadata(call(*arrays), inlineable="false")
+
+
+def sums_in_one_pass(terms: Sequence[Array], dims: Sequence[int]) -> list[Array]:
+    """Each term summed over `dims`, in one kernel that stores none of the terms.
+
+    It adds in sequence, so `dims` should be short enough that rounding errors do not pile up.
+    """
+    zeros = [jnp.zeros((), term.dtype) for term in terms]
+    return lax.reduce(list(terms), zeros, lambda a, b: [*map(jnp.add, a, b)], dims)

@@ -4,19 +4,23 @@ A map is kept sparse. As a dense matrix it would spread one NaN over the whole r
 `0·NaN` is NaN.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._core import rule
+from fvjp._core import Tuned, rule
+from fvjp._nn.scheduling import on_its_own
 from fvjp._nn.windows import Table
 
 _MOST_UNROLLED = 8
 """Taps that are added one by one, which XLA fuses. More are gathered and then summed."""
+_SMALLEST = 1 << 12
+"""Entries from which a pass takes longer than starting it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,18 +92,35 @@ class Stencil:
         return reduce(jnp.add, map(weighted, map(gathered, self.entries.T), self.weights.T))
 
 
-def _apply(x: Array, stencils: Sequence[Stencil]) -> Array:
-    for dim, stencil in enumerate(stencils, x.ndim - len(stencils)):
+def _passes(x: Array, stencils: Sequence[Stencil]) -> list[tuple[int, Stencil]]:
+    """The dims in an order that leaves the least work to the last one, where reads are slowest."""
+    passes = list(enumerate(stencils, x.ndim - len(stencils)))
+    grows = math.prod(s.count for s in stencils[:-1]) > math.prod(s.size for s in stencils[:-1])
+    return passes[::-1] if grows else passes
+
+
+def _apply_plainly(x: Array, *, stencils: Sequence[Stencil]) -> Array:
+    for dim, stencil in _passes(x, stencils):
         x = stencil.along(x, dim)
     return x
+
+
+def _apply_pass_by_pass(x: Array, *, stencils: Sequence[Stencil]) -> Array:
+    """Fused, each tap of a pass would repeat the pass before, a scalar at a time."""
+    for dim, stencil in _passes(x, stencils):
+        x = on_its_own(partial(stencil.along, dim=dim), x)
+    return x
+
+
+_apply = Tuned(_apply_plainly, _apply_pass_by_pass, min_size=_SMALLEST)
 
 
 @rule
 def resample(x: Array, *, stencils: Sequence[Stencil]) -> Array:
     """Apply one stencil to each of the last dims of `x`."""
-    return _apply(x, stencils)
+    return _apply(x, stencils=stencils)
 
 
 @resample.backward
 def _(g: Array, y: Array, x: Array, *, stencils: Sequence[Stencil]) -> Array:
-    return _apply(g, [stencil.transposed() for stencil in stencils])
+    return _apply(g, stencils=[stencil.transposed() for stencil in stencils])

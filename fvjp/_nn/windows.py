@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -44,11 +44,11 @@ class Slide:
         starts = np.arange(self.count) * self.stride - self.before
         return starts[:, None] + np.arange(self.kernel) * self.dilation
 
-    def tap(self, padded: Array, place: int, dim: int) -> Array:
-        """What one tap reads in every window, along the dim `dim` of the padded input."""
-        start = place * self.dilation
-        limit = start + (self.count - 1) * self.stride + 1
-        return lax.slice_in_dim(padded, start, limit, self.stride, dim % padded.ndim)
+    def read(self, x: Array, tap: int, dim: int) -> Array:
+        """What one tap reads in every window, along the dim `dim` of `x`, counted from the end."""
+        shift, reach = tap * self.dilation - self.before, (self.count - 1) * self.stride + 1
+        x = pad_spatial(x, [(-shift, reach + shift - self.size)] + [(0, 0)] * (-1 - dim))
+        return lax.slice_in_dim(x, 0, reach, self.stride, x.ndim + dim)
 
     def readers(self, phase: int) -> list[tuple[int, int]]:
         """Each `(tap, shift)` by which window `i + shift` reads entry `i·stride + phase`."""
@@ -168,13 +168,19 @@ def pad_spatial(x: Array, widths: Sequence[tuple[int, int]], fill: Any = 0) -> A
     return lax.pad(x, np.array(fill, x.dtype), config)
 
 
+def padded(x: Array, window: Window, fill: Any = 0) -> tuple[Array, Window]:
+    """`x` with its padding written out once for all the taps, and the window over that."""
+    x = pad_spatial(x, [(slide.before, slide.after) for slide in window], fill)
+    return x, tuple(replace(s, size=s.before + s.size + s.after, before=0) for s in window)
+
+
 def read_taps(x: Array, window: Window, fill: Any = 0) -> Iterator[Array]:
     """For each tap, what it reads from the last dims of `x` in every window."""
-    padded = pad_spatial(x, [(slide.before, slide.after) for slide in window], fill)
+    x, window = padded(x, window, fill)
     for tap in taps(window):
-        read = padded
+        read = x
         for dim, (slide, place) in enumerate(zip(window, tap), -len(window)):
-            read = slide.tap(read, place, dim)
+            read = slide.read(read, place, dim)
         yield read
 
 
