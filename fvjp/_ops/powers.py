@@ -101,10 +101,9 @@ def _pow_slope(base: Array, exponent: Array) -> Array:
 
 @_pow_slope.backward
 def _(g: Array, y: Array, base: Array, exponent: Array) -> tuple[Array, Array]:
-    at_origin = (base == 0) & (exponent == 0)
-    base = jnp.where(at_origin, 1, base)
+    g, base = jnp.where(exponent == 0, 0, g), jnp.where(exponent == 0, 1, base)
     log = jnp.log(jnp.where((base == 0) & (exponent >= 1), 1, base))
-    by_exponent = jnp.where(at_origin, 0, _pow(base, exponent - 1) * (1 + exponent * log))
+    by_exponent = _pow(base, exponent - 1) * (1 + exponent * log)
     return g * exponent * _pow_slope(base, exponent - 1), g * by_exponent
 
 
@@ -122,7 +121,7 @@ def pow(input: Array, exponent: Array | float) -> Array:
     """`input` to the power `exponent`. Either may be a number.
 
     Backward: `g·e·b^(e−1)` and `g·b^e·ln b`. The first is 0 where `e` is 0, and the second where
-    `b` is 0 and `e ≥ 0`.
+    `b` is 0 and `e ≥ 0`. As in PyTorch, so are all their derivatives there.
     """
     base, power = joined(input=input, exponent=exponent)
     if base.dtype == jnp.bool_:
@@ -153,8 +152,9 @@ def _hypot(a: Array, b: Array) -> Array:
 
 @_hypot.backward
 def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    a, b, _ = in_units_of_the_larger(a, b)
-    scale = lax.rsqrt(a * a + b * b)
+    at_origin = (a == 0) & (b == 0)
+    a, b, _ = in_units_of_the_larger(a, jnp.where(at_origin, 1, b))
+    scale = jnp.where(at_origin, 0, lax.rsqrt(a * a + b * b))
     return g * (a * scale), g * (b * scale)
 
 
@@ -162,8 +162,8 @@ def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
 def hypot(input: Array, other: Array) -> Array:
     """`√(input² + other²)`, with no overflow on the way.
 
-    Backward: `g·input/y` and `g·other/y`, also where `y` itself overflows. As in PyTorch it is
-    NaN at the origin, where `vector_norm` has 0.
+    Backward: `g·input/y` and `g·other/y`, also where `y` itself overflows. At the origin it is 0,
+    as for a norm, where PyTorch has NaN.
     """
     a, b = joined(input=input, other=other)
     require_floating(input=a)

@@ -59,7 +59,7 @@ TABLE = [
     Sample("pow", between(0, 2, 6), 1.5),
     Sample("pow", 2.5, normal(3)),
     Sample("pow", integers(4, 12, low=-3), integers(5, 12, low=-2)),
-    Sample("hypot", normal(2, 3), positive(3)),
+    Sample("hypot", normal(2, 3), normal(3)),
     Sample("xlogy", normal(2, 3), positive(3)),
     Sample("logit", between(0.1, 0.9, 2, 3)),
     Sample("logit", between(-0.25, 1.25, 2, 4), eps=0.2),

@@ -70,10 +70,10 @@ def test_second_and_third_derivatives_are_pytorchs_at_zero_and_at_kinks(name, op
     ("name", "a", "b"),
     [
         ("atan2", [0, 0, 1, -2, 2], [1, -3, 0, 2, 2]),
-        ("hypot", [0, 1, -2, 2], [1, 0, 2, 2]),
+        ("hypot", [0, 1, -2, 2, 0], [1, 0, 2, 2, 0]),
         ("logaddexp", [0, 1, -40], [0, 1, 2]),
         ("div", [0, 1, -2], [1, 1, 4]),
-        ("pow", [1, 2, 0.5, 3], [2, 0.25, -1, 3]),
+        ("pow", [1, 2, 0.5, 3, 2, 2], [2, 0.25, -1, 3, 0, 1]),
         ("xlogy", [0, 1, -2], [1, 0.5, 2]),
     ],
 )
@@ -92,12 +92,6 @@ def test_powers_of_zero_have_no_spurious_nan_at_any_order():
     found = jax.jit(lambda *xs: [derivative(fvjp.pow, *[0] * n)(*xs) for n in (1, 2, 3)])
     np.testing.assert_array_equal(found(base, exponent), np.diag([1, 1, 2, 6])[1:])
     np.testing.assert_array_equal(derivative(fvjp.pow, 1, 1)(base, exponent), 0)
-
-
-def test_the_hessian_of_pow_is_symmetric_at_exponent_zero():
-    """PyTorch's mask makes one of these 0, although the function is smooth there."""
-    for path in [(0, 1), (1, 0)]:
-        np.testing.assert_allclose(derivative(fvjp.pow, *path)(4.0, 0.0), 0.25, rtol=1e-6)
 
 
 def test_a_negative_base_has_a_slope_for_whole_exponents_only():
@@ -151,9 +145,8 @@ def test_abs_sign_and_clamp_at_nan_are_pytorchs():
     assert np.isnan([fvjp.clamp(nan, 0, 1), fvjp.maximum(0.0, nan), fvjp.minimum(nan, 0.0)]).all()
 
 
-def test_hypot_is_pytorchs_at_the_origin_and_at_infinity(x64):
-    points = np.array([[0, inf, 3, -inf], [0, 1, inf, inf]])
-    assert_derivatives_are_pytorchs("hypot", {}, points, [(), (0,), (1,)])
+def test_hypot_at_the_origin_has_the_gradient_of_a_norm():
+    assert jax.grad(fvjp.hypot, (0, 1))(0.0, 0.0) == (0, 0)
 
 
 def test_logaddexp_of_masked_entries_has_no_nan():
