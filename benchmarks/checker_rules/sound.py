@@ -45,6 +45,11 @@ def cosine_ratio_slope(x: Array) -> Array:
     return jnp.where(jnp.abs(x) < 0.1, -x / 12 + x**3 / 180, far)
 
 
+def two_layers_backward(g: Array, y: Array, x: Array, w: Array, v: Array) -> tuple[Array, ...]:
+    hidden = (g @ v.T) * (x @ w > 0)
+    return hidden @ w.T, x.T @ hidden, relu(x @ w).T @ g
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
 def leaky(x: Array, slope: float) -> Array:
     return jnp.maximum(x, slope * x)
@@ -104,6 +109,9 @@ KINKS = {
     "floor": entry(jnp.floor, lambda g, y, x: 0 * g, TIED),
     "hard threshold, which jumps": entry(
         lambda x: jnp.where(x > 1, x, 0), lambda g, y, x: g * (x >= 1), TIED
+    ),
+    "two fused layers": entry(
+        lambda x, w, v: relu(x @ w) @ v, two_layers_backward, X, normal(4, 16), normal(16, 2)
     ),
     "identity made of two relus": Entry(lambda x: rectify(x) - rectify(-x), (TIED,)),
 }

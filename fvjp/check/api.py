@@ -96,7 +96,7 @@ def _compare(
         surveys.append(Survey(f, Case(arguments, higher, options)))
     first, findings = surveys[0], list(surveys[-1].findings)
     shown = surveys[-1] if findings else first
-    if not findings and not all(survey.points for survey in surveys):
+    if not findings and not all(survey.is_conclusive for survey in surveys):
         message = "At no point tried were the function and its true derivative finite and known."
         findings.append(Finding("unchecked", message))
 

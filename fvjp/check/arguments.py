@@ -40,6 +40,14 @@ def parameter_names(f: Callable[..., Any], count: int) -> list[str]:
     return [*names, *(f"args[{i}]" for i in range(len(names), count))][:count]
 
 
+def leaf_name(parameter: str, path: Sequence[Any]) -> str:
+    """Such as `params.layers[0].weight`. A Tensor is named as if it were its array."""
+    is_key = [isinstance(step, jax.tree_util.DictKey) for step in path]
+    steps = [f".{step.key}" if key else str(step) for step, key in zip(path, is_key)]
+    is_tensor = steps[-1:] == [".data"] and not is_key[-1]
+    return parameter + "".join(steps[:-1] if is_tensor else steps)
+
+
 class Arguments:
     """The leaves of a call: floats to differentiate, other arrays, and static values.
 
@@ -53,7 +61,7 @@ class Arguments:
         self.parameters = parameter_names(f, len(args))
         with_paths, self.tree = jax.tree.flatten_with_path(tuple(args))
         self.leaves = [leaf for _, leaf in with_paths]
-        names = [self._name(path) for path, _ in with_paths]
+        names = [leaf_name(self.parameters[path[0].idx], path[1:]) for path, _ in with_paths]
         for name, leaf in zip(names, self.leaves):
             if isinstance(leaf, jax.core.Tracer):
                 raise TypeError(f"compare needs concrete inputs, but {name} is being traced")
@@ -71,9 +79,6 @@ class Arguments:
         python = [not is_array(leaf) for leaf in pick(self.leaves, self.is_input)]
         self.is_setting = [is_python and not all(python) for is_python in python]
         """A Python float beside arrays is a setting, such as a slope: the search leaves it be."""
-
-    def _name(self, path: Any) -> str:
-        return self.parameters[path[0].idx] + jax.tree_util.keystr(path[1:]).removesuffix(".data")
 
     def rebuild(self, inputs: Sequence[Any], fixed: Sequence[Any]) -> tuple[Any, ...]:
         leaves = fill(fill(self.leaves, self.is_input, inputs), self.is_fixed, fixed)

@@ -46,7 +46,7 @@ def trace(
     """Trace as many leaves as `f` allows: it may need its scalars or its indices to be known."""
     failure: Exception | None = None
     traced: tuple[Arguments, Subject] | None = None
-    tried = []
+    tried: list[Any] = []
     for scalars, arrays in ((True, True), (False, True), (False, False)):
         arguments = Arguments(f, args, scalars, arrays)
         if not tried and not any(x.size for x in arguments.inputs):
@@ -153,7 +153,7 @@ class Case:
         gradients = subject.inputs.split(subject.rule(self.example).gradient)
         self.held = [s and not g.any() for s, g in zip(arguments.is_setting, gradients)]
         """The settings that the rules give no gradient."""
-        self.judge.ignored = subject.inputs.spread(self.held)
+        self.judge.stick.ignored = subject.inputs.spread(self.held)
 
     def _check_types(self) -> None:
         inputs, results = self.subject.inputs, self.subject.own_gradient.out_avals

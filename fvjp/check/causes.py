@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from fvjp.check import jaxprs
-from fvjp.check.judge import Verdict
 from fvjp.check.subject import Subject, Vector
+from fvjp.check.verdict import Verdict
 
 DECLARE = "If that is on purpose, declare it with `reference=` or `trust=`."
 BY_KIND = {

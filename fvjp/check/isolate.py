@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import JaxprEqn
 
 from fvjp._core.opaque import fill, is_float, pick
-from fvjp.check.jaxprs import Rule, rule_of
+from fvjp.check.jaxprs import Rule, avals, rule_of
 from fvjp.check.rewrite import Interpreter, bind
 from fvjp.check.subject import Point, Subject, Vector, join
 
@@ -97,8 +97,7 @@ class Isolator:
                 inputs = fill(fill([None] * len(args), active, args), idle, args[count:])
                 return [y for y in bind(eqn, inputs, eqn.params) if is_float(y)]
 
-            avals = [v.aval for v in eqn.invars]
-            plain = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+            plain = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals(eqn.invars)]
             jaxpr = jax.make_jaxpr(alone)(*pick(plain, active), *pick(plain, idle))
             empty = not any(np.prod(aval.shape) for aval in jaxpr.out_avals)
             subject = None if empty else Subject(jaxpr, jaxpr, count, trusted=self.subject.trusted)

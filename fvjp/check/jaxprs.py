@@ -1,6 +1,6 @@
 """What the checker reads off a jaxpr: its rules, its loops, its precision and its thresholds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,10 @@ class Rule:
 
     def __str__(self) -> str:
         return f"{self.name} ({self.source})"
+
+
+def avals(atoms: Iterable[Any]) -> list[Any]:
+    return [atom.aval for atom in atoms]
 
 
 def rule_of(eqn: JaxprEqn) -> Rule | None:
@@ -76,8 +80,8 @@ def is_one_rule(jaxpr: Any) -> bool:
 
 def coarsest_eps(jaxpr: ClosedJaxpr) -> float:
     """The spacing at 1 of the least precise float that the function takes or computes."""
-    avals = [*jaxpr.in_avals, *(v.aval for eqn in equations(jaxpr) for v in eqn.outvars)]
-    return max(float(jnp.finfo(a.dtype).eps) for a in avals if hasattr(a, "dtype") and is_float(a))
+    types = [*jaxpr.in_avals, *(v.aval for eqn in equations(jaxpr) for v in eqn.outvars)]
+    return max(float(jnp.finfo(a.dtype).eps) for a in types if hasattr(a, "dtype") and is_float(a))
 
 
 def is_counted_loop(eqn: JaxprEqn) -> bool:
@@ -85,7 +89,7 @@ def is_counted_loop(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name != "scan":
         return False
     body = eqn.params["jaxpr"]
-    outer = [v.aval.shape for v in (*eqn.invars, *eqn.outvars)]
+    outer = [a.shape for a in avals([*eqn.invars, *eqn.outvars])]
     return outer == [a.shape for a in (*body.in_avals, *body.out_avals)]
 
 
@@ -130,7 +134,8 @@ def _collect_thresholds(jaxpr: Any, consts: dict[Any, float], found: list[float]
 
     for eqn in jaxpr.eqns:
         name, known = eqn.primitive.name, [constant(v) for v in eqn.invars]
-        for sub in jaxprs_in_params(eqn.params):
+        # A loop's condition holds a tolerance, which is no threshold of the function.
+        for sub in jaxprs_in_params({k: v for k, v in eqn.params.items() if k != "cond_jaxpr"}):
             passed = zip(reversed(sub.invars), reversed(known))
             _collect_thresholds(sub, {v: c for v, c in passed if c is not None}, found)
         values = [c for c in known if c is not None]

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fvjp.check.differences import magnitudes
-from fvjp.check.subject import Point, Result, Subject, Vector
+from fvjp.check.subject import Point, Result, Vector
+from fvjp.check.yardstick import Yardstick
 
 MARGIN = 0.05
 """How far outside the hull a gradient must be, as a share of the part that the kink moves."""
@@ -20,11 +21,10 @@ ROUNDS = 16
 class Neighbourhood:
     """The rule's gradients around a point, where they have been found to be right."""
 
-    def __init__(
-        self, subject: Subject, point: Point, floor: Vector, rng: np.random.Generator
-    ) -> None:
-        self.subject, self.point, self.floor, self.rng = subject, point, floor, rng
-        self.radius = 1e-3 if subject.resolution > 1e-10 else 1e-5
+    def __init__(self, stick: Yardstick, point: Point) -> None:
+        self.subject, self.point = stick.subject, point
+        self.floor, self.rng = stick.floor(point), stick.rng
+        self.radius = 1e-3 if self.subject.resolution > 1e-10 else 1e-5
         self.scale, self.size = magnitudes(point.x), len(point.x)
         self.effort = int(np.clip(2e6 / (self.size + len(point.cotangent)), 8, 128))
 
@@ -95,7 +95,7 @@ class Neighbourhood:
         """
         suspects = self.rng.permutation(np.flatnonzero(gap > 1e-3 * gap.max()))
         tried = set()
-        for position in [np.argmax(gap), *suspects[: self.effort // 16]]:
+        for position in [int(np.argmax(gap)), *suspects[: self.effort // 16].tolist()]:
 
             def excess(cotangent: Vector, position: int = position) -> float:
                 got = self.subject.rule(self.point.pulling(cotangent)).gradient

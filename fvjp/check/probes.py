@@ -92,11 +92,8 @@ class Search:
         count = len(self.base)
         groups = np.array_split(self.rng.permutation(count), 3) if count > 4 else None
         parts = [[i] for i in range(count)] if groups is None else [sorted(g) for g in groups]
-        named = [(part, f" in {self._list(part)}") for part in parts]
+        named = [(p, f" in {self.names[p[0]] if len(p) == 1 else 'some arrays'}") for p in parts]
         return [(None, ""), *(named if count > 1 else [])]
-
-    def _list(self, chosen: Sequence[int]) -> str:
-        return ", ".join(self.names[i] for i in chosen[:3]) + (", ..." if len(chosen) > 3 else "")
 
     def _signs(self) -> dict[str, Change]:
         return {
@@ -162,7 +159,7 @@ class Search:
         return self._one(a) | (self.rng.random(a.shape) < 0.4)
 
     def _line(self, a: Vector, axis: int) -> Vector:
-        return self._one(a).any(axis, keepdims=True) if a.ndim else np.array(True)
+        return np.asarray(self._one(a).any(axis, keepdims=True) if a.ndim else True)
 
     def _tie(self, a: Vector, find: Callable[..., Vector], axis: int) -> Vector:
         """Each line's extreme entry, copied to its neighbour."""

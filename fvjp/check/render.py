@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from fvjp.check.arguments import is_array
+from fvjp.check.arguments import is_array, leaf_name
 from fvjp.check.report import Finding, Report, Row
 
 COLUMNS = ("argument", "verdict", "largest error", "at", "rule", "reference", "on")
@@ -31,7 +31,7 @@ def headline(report: Report) -> tuple[str, str]:
     return f"{report.function}: {count} fault{'s' * (count > 1)}", "red"
 
 
-def number(value: float | None, digits: int = 6) -> str:
+def number(value: float | None, digits: int = 5) -> str:
     return "" if value is None else f"{value:.{digits}g}"
 
 
@@ -58,7 +58,7 @@ def listing(report: Report, finding: Finding) -> list[tuple[str, str]]:
     if shown is None:
         return []
     lines = [
-        (name + jax.tree_util.keystr(path).removesuffix(".data"), array_text(leaf))
+        (leaf_name(name, path), array_text(leaf))
         for name, arg in zip(report.parameters, shown.args)
         for path, leaf in jax.tree.leaves_with_path(arg)
     ]

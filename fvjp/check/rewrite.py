@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from fvjp._core.opaque import call_p, is_float
-from fvjp.check.jaxprs import equations, forward_of, is_counted_loop, rule_of
+from fvjp.check.jaxprs import avals, equations, forward_of, is_counted_loop, rule_of
 
 NOISE_SITES = 61
 """How many independent roundings `Widen` simulates; operations take them in turn."""
@@ -35,6 +35,7 @@ EXACT = {
     *("sort", "top_k", "tile", "iota", "convert_element_type", "stop_gradient", "scatter"),
     *("reduce_precision", "optimization_barrier", "name", "pvary", "real", "imag"),
 }
+PRODUCTS = {"dot_general", "conv_general_dilated"}
 
 
 class Interpreter:
@@ -46,7 +47,7 @@ class Interpreter:
 
         def read(atom: Any) -> Any:
             if isinstance(atom, Literal):
-                return self.constant(np.asarray(atom.val, atom.aval.dtype))
+                return self.constant(np.asarray(atom.val, avals([atom])[0].dtype))
             return env[atom]
 
         for eqn in jaxpr.eqns:
@@ -120,8 +121,8 @@ class Interpreter:
     def scan(self, eqn: JaxprEqn, args: list[Any], length: int) -> list[Any]:
         # What is scanned over has one dim more outside the body than inside, in every JAX.
         body = eqn.params["jaxpr"]
-        unsliced = sum(v.aval.shape == a.shape for v, a in zip(eqn.invars, body.in_avals))
-        carried = sum(v.aval.shape == a.shape for v, a in zip(eqn.outvars, body.out_avals))
+        unsliced = sum(a.shape == b.shape for a, b in zip(avals(eqn.invars), body.in_avals))
+        carried = sum(a.shape == b.shape for a, b in zip(avals(eqn.outvars), body.out_avals))
         consts, start = args[: unsliced - carried], args[unsliced - carried : unsliced]
 
         def step(carry: list[Any], xs: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -230,7 +231,7 @@ class Widen(Bounded):
             consts = args[sizes.matvec + sizes.vecmat :][: sizes.solve]
             return self.run(params["jaxprs"].solve, *consts, *args[sum(sizes) :])
         if name in FIXED_WIDTH:
-            narrow = [cast(x, v.aval.dtype) for x, v in zip(args, eqn.invars)]
+            narrow = [cast(x, aval.dtype) for x, aval in zip(args, avals(eqn.invars))]
             return self.jitter([cast(y, widened(y.dtype)) for y in bind(eqn, narrow, params)])
         if name == "reduce_precision" and 2.0 ** -params["mantissa_bits"] <= self.eps:
             return args
@@ -247,9 +248,9 @@ class Widen(Bounded):
         if isinstance(value, np.dtype):
             return widened(value)
         if isinstance(value, Jaxpr | ClosedJaxpr):  # The combiner of a scatter or a reduction.
-            inputs = (v.aval for v in getattr(value, "jaxpr", value).invars)
-            avals = [aval.update(dtype=widened(aval.dtype)) for aval in inputs]
-            wide = jax.make_jaxpr(partial(Widen(None, self.eps).run, value))(*avals)
+            inputs = avals(getattr(value, "jaxpr", value).invars)
+            operands = [aval.update(dtype=widened(aval.dtype)) for aval in inputs]
+            wide = jax.make_jaxpr(partial(Widen(None, self.eps).run, value))(*operands)
             return wide if isinstance(value, ClosedJaxpr) else wide.jaxpr
         return value
 
@@ -259,11 +260,21 @@ class Widen(Bounded):
         return [y * next(self.noise) if is_float(y) else y for y in results]
 
 
+class Nudged(Widen):
+    """Adds `noise` to each matrix product, which moves a whole layer off its kinks to one side."""
+
+    def primitive(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        results = Widen(None, self.eps).primitive(eqn, args)
+        if self.noise is None or eqn.primitive.name not in PRODUCTS:
+            return results
+        return [y + next(self.noise) if is_float(y) else y for y in results]
+
+
 def resolution(jaxpr: ClosedJaxpr) -> float:
     """The relative precision of a widened function: float64's, unless a step cannot widen."""
     fixed = [eqn for eqn in equations(jaxpr) if eqn.primitive.name in FIXED_WIDTH and eqn.outvars]
-    taken = [v.aval.dtype for eqn in fixed for v in eqn.invars if is_float(v.aval)]
-    given = [v.aval.dtype for eqn in fixed for v in eqn.outvars if is_float(v.aval)]
+    taken = [a.dtype for eqn in fixed for a in avals(eqn.invars) if is_float(a)]
+    given = [a.dtype for eqn in fixed for a in avals(eqn.outvars) if is_float(a)]
     # Reading a sign bit, or making random floats from bits, loses nothing.
     return max(float(jnp.finfo(d).eps) for d in [np.float64, *(taken and given)])
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fvjp.check.case import BrokenRule, Case, trace
-from fvjp.check.judge import Verdict
 from fvjp.check.kinks import one_result
 from fvjp.check.probes import Probe, confine
 from fvjp.check.subject import Layout, Point, Vector, join
+from fvjp.check.verdict import Verdict
 
 READABLE = 16
 """Inputs with more entries than this are worth compiling again at a smaller shape."""

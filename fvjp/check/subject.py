@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from fvjp.check import jaxprs
 from fvjp.check.rewrite import (
     NOISE_SITES,
+    PRODUCTS,
     Bounded,
+    Nudged,
     Poisoned,
     Prolonged,
     Widen,
@@ -225,6 +227,14 @@ class Subject:
     def poisoned(self) -> Callable[[Point], Vector]:
         """The function's value in the user's dtypes, or NaN if it overflows on the way."""
         return self._narrow(strip(self.own), Poisoned())
+
+    @cached_property
+    def nudged(self) -> Callable[..., Result] | None:
+        """`plain`, with a shift added to each matrix product. None if there is none."""
+        names = {eqn.primitive.name for eqn in jaxprs.equations(self.stripped)}
+        if self.plain_jaxpr is None or not names & PRODUCTS:
+            return None
+        return self._widen(self.plain_jaxpr, Nudged)
 
     @cached_property
     def prolonged(self) -> Callable[[Point], Result] | None:

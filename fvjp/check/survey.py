@@ -10,10 +10,11 @@ import numpy as np
 
 from fvjp.check.case import Case
 from fvjp.check.causes import DECLARE, is_linear, likely_cause
-from fvjp.check.judge import Verdict
 from fvjp.check.probes import Probe
 from fvjp.check.report import Finding, Reproduction, Row, Section
 from fvjp.check.shrink import Shrinker, layout_of, worst_entry
+from fvjp.check.verdict import Verdict
+from fvjp.check.yardstick import FLOOR
 
 MAX_FINDINGS = 3
 RANKS = ["not checked", "agrees", "convention", "FAULT"]
@@ -50,6 +51,8 @@ class Survey:
         ]
         self.findings: list[Finding] = []
         self.points = 0
+        self.is_conclusive = False
+        """Whether some point really bore the rules out."""
         self.skipped: list[str] = []
         self.remarks: dict[str, str] = {}
         self.section: Callable[[], Section] | None = None
@@ -58,7 +61,7 @@ class Survey:
         for probe in case.probes():
             self._visit(probe)
             faulty = self.findings and (
-                case.judge.ignored.all() or self.findings[-1].kind == "value"
+                case.judge.stick.ignored.all() or self.findings[-1].kind == "value"
             )
             if faulty or len(self.findings) >= MAX_FINDINGS:
                 break
@@ -75,13 +78,23 @@ class Survey:
             self.skipped.append(probe.name)
             return
         self.points += 1
+        self.is_conclusive = self.is_conclusive or self._confirms(verdict)
         if verdict.kind != "value":
             self._update_rows(probe, self._with_ones(verdict))
         if verdict.is_fault:
             self.findings.append(self._explain(probe, verdict))
         if verdict.is_fault and verdict.kind != "value":
             layout = self.case.subject.inputs
-            self.case.judge.ignored |= layout.spread(layout.each(np.any, verdict.wrong) > 0)
+            self.case.judge.stick.ignored |= layout.spread(layout.each(np.any, verdict.wrong) > 0)
+
+    def _confirms(self, verdict: Verdict) -> bool:
+        """Not so for a cotangent of zeros, or where rounding could explain any error."""
+        if verdict.is_fault or not verdict.point.cotangent.any():
+            return False
+        stick = self.case.judge.stick
+        scale = np.abs(verdict.want) + stick.floor(verdict.point) / FLOOR
+        far = np.abs(verdict.got - verdict.want) > 0.1 * scale + 1e-9 * scale.max()
+        return not (far & ~verdict.wrong & ~stick.ignored).any()
 
     def _with_ones(self, verdict: Verdict) -> Verdict:
         """The same difference for a cotangent of ones, which is easier to read."""
@@ -91,7 +104,7 @@ class Survey:
         )
         if verdict.kind not in ("convention", "gradient", "kink", "nan") or all_shown:
             return verdict
-        point = verdict.point.pulling(1.0 * ~judge.masked)
+        point = verdict.point.pulling(1.0 * ~judge.stick.masked)
         got, want = self.case.subject.rule(point).gradient, judge.reference(point).gradient
         differs = ~np.isclose(got, want, rtol=1e-3) & np.isfinite(want)
         if not differs[verdict.wrong].all():
@@ -102,7 +115,7 @@ class Survey:
         """Keep, for each argument, its gravest verdict and the largest relative error with it."""
         layout, judge = self.case.subject.inputs, self.case.judge
         error = np.abs(verdict.got - verdict.want)
-        size = np.abs(verdict.want) + judge.floor(verdict.point) * 1e6 + 1e-300
+        size = np.abs(verdict.want) + judge.stick.floor(verdict.point) / FLOOR + 1e-300
         parts = zip(*map(layout.split, (verdict.wrong, verdict.got, verdict.want, error / size)))
         for leaf, (wrong, got, want, relative) in enumerate(parts):
             row = self.rows[leaf]
@@ -186,7 +199,9 @@ def cut_section(
             got.append(rule(moved).gradient[position])
             if judge.by_differences:
                 zeros = np.zeros(layout.size)
-                want.append(judge.differences.entry(moved, zeros, position, judge.floor(point)))
+                want.append(
+                    judge.differences.entry(moved, zeros, position, judge.stick.floor(point))
+                )
             else:
                 want.append(judge.reference(moved).gradient[position])
         errors = layout.split(np.abs(verdict.got - verdict.want))[leaf]

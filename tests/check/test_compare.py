@@ -179,6 +179,12 @@ def test_a_function_that_is_nowhere_finite_does_not_pass():
     assert kinds(report) == ["unchecked"]
 
 
+def test_a_forward_too_noisy_to_measure_does_not_pass():
+    rng = np.random.default_rng(0)
+    noisy = parts.on_host(lambda x: np.float32(np.asarray(x) + rng.normal(size=x.shape)))
+    assert not compare(paired(noisy, lambda g, y, x: 2 * g), X, search=False).ok
+
+
 def test_a_rule_that_raises_is_named():
     def backward(g, y, x):
         raise KeyError("no such thing")
