@@ -51,7 +51,7 @@ def _entry(name: str) -> str:
         "^(Backward:|No gradient)", r"**\1**", inspect.getdoc(OPS[name]) or "", flags=re.M
     )
     call = textwrap.fill(call, 88, subsequent_indent="    ", break_on_hyphens=False)
-    return f"### `{name}`\n\n```py\n{call}\n```\n\n{text}\n"
+    return f"### `{name}`\n\n```text\n{call}\n```\n\n{text}\n"
 
 
 def reference() -> str:

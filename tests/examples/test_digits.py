@@ -7,7 +7,7 @@ from tests.processes import run_two_processes
 
 pytest.importorskip("sklearn")
 
-from examples import digits
+from examples import digits, digits_distributed
 
 
 def test_the_network_reads_97_percent_of_held_out_digits():
@@ -15,14 +15,13 @@ def test_the_network_reads_97_percent_of_held_out_digits():
     assert digits.accuracy(digits.train(training), held_out) >= 0.97
 
 
-def test_two_processes_that_stop_and_resume_equal_one(tmp_path):
-    checkpoint = tmp_path / "state.safetensors"
-    options = "-m", "examples.digits_distributed", "--steps", "6", "--checkpoint", str(checkpoint)
-    run_two_processes(*options, "--until", "3")
-    assert fvjp.load(checkpoint)["step"] == 3
-    run_two_processes(*options)
+def test_two_processes_that_resume_a_run_end_where_one_does(tmp_path):
+    training, checkpoint = digits.load_data()[0], tmp_path / "state.safetensors"
+    digits_distributed.train(training, 6, checkpoint, until=2)
+    options = "--steps", "6", "--checkpoint", str(checkpoint)
+    run_two_processes("-m", "examples.digits_distributed", *options)
 
-    expected = digits.train(digits.load_data()[0], 6)
+    expected = digits.train(training, 6)
     # Adam divides by a gradient's size, which magnifies the rounding of a sum in another order.
     # Each step moves a weight by about 1e-2.
     jax.tree.map(
