@@ -156,7 +156,8 @@ PRODUCTS = {
 @SIZES
 @pytest.mark.parametrize("call", PRODUCTS.values(), ids=PRODUCTS)
 def test_products_are_right_with_zeros_and_large_partial_products(call, rows):
-    for start in ([0], [0, 2, 0], [1e25, 1e-25, 1e-12, 1e12], [1e-25, 1, 1e18, 1e18]):
+    recovering = [1e-25, 1, 1e18, 1e18], [1e15, 1, 1, 1, 1e-20, 1e-20, 1e20, 1e5]
+    for start in ([1], [0], [0, 2, 0], [1e25, 1e-25, 1e-12, 1e12], *recovering):
         x = 1 + noise(rows) / 10
         x[1, : len(start)] = start
         assert_accurate(call, x)

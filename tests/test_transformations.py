@@ -100,7 +100,7 @@ def test_every_transformation_gives_pytorchs_derivatives(name, x64):
     shared = np.concatenate([gradient[:split], mixed[:split], gradient[split:] + mixed[split:]])
     assert_close(np.concatenate([np.ravel(g) for g in got["shared"]]), shared, "shared weights")
 
-    assert_close(got["scan"], got["hessian"] @ direction, "second derivative in scan")
+    assert_close(got["scan"], direction @ got["hessian"], "second derivative in scan")
     if hessian is not None:
         assert_close(got["hessian"], hessian, "hessian")
     else:

@@ -26,7 +26,7 @@ from fvjp._core.dtypes import (
     result_type,
     widened,
 )
-from fvjp._core.fusion import fenced, private, shortcut
+from fvjp._core.fusion import fenced, private, row_major, shortcut
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.registry import OPS, op
 from fvjp._core.rule import Rule, folded, rule
@@ -63,6 +63,7 @@ __all__ = [
     "require_floating",
     "require_same_dtype",
     "result_type",
+    "row_major",
     "rule",
     "shortcut",
     "staged",

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from fvjp._core.tuned import Tuned
 
@@ -47,11 +48,16 @@ def _selected(x: Array) -> Array:
 
 
 fenced = Tuned(lambda x: x, _selected, shards=True, min_size=LIBRARY_SIZE)
-"""A reduction's result, kept apart from the arithmetic that follows it.
+"""The identity, which keeps a reduction apart from the arithmetic before or after it.
 
 The library that runs reductions on the CPU takes that arithmetic over, and is slower at it than
 compiled code is, but it stops at a `select`.
 """
+
+
+def row_major(x: Array) -> Array:
+    """`x` in the usual layout, where XLA would pick one that the code around it pays for."""
+    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
 
 
 def shortcut(

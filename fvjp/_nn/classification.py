@@ -8,8 +8,10 @@ from jax import Array, lax
 
 from fvjp._core import (
     Shape,
+    Tuned,
     check_indices,
     default_int,
+    fenced,
     is_floating,
     op,
     poison,
@@ -24,6 +26,8 @@ from fvjp._ops.softmax import log_softmax
 from fvjp._ops.sums import sum
 
 IGNORE_INDEX = -100
+SCATTER_SIZE = 1 << 16
+"""From this many logits on, comparing each with its target costs more than a second kernel."""
 
 
 def _class_dim(shape: Shape) -> int:
@@ -39,9 +43,23 @@ def _is_target(x: Array, target: Array, dim: int) -> Array:
     return lax.broadcasted_iota(target.dtype, x.shape, dim) == target
 
 
+def _selected(x: Array, target: Array, values: Array, *, dim: int) -> Array:
+    return jnp.where(_is_target(x, target, dim), values, x)
+
+
+def _scattered(x: Array, target: Array, values: Array, *, dim: int) -> Array:
+    """Writes one entry of each row, where a selection compares them all."""
+    others = tuple(d for d in range(x.ndim) if d != dim)
+    numbers = lax.ScatterDimensionNumbers((), (dim,), (dim,), others, others)
+    return lax.scatter(x, target[..., None], values, numbers, mode="drop")
+
+
+_at_target_set = Tuned(_selected, _scattered, shards=True, min_size=SCATTER_SIZE)
+
+
 def _other_terms(x: Array, top: Array, target: Array, dim: int) -> Array:
     """`exp(x − top)` without the target's, so that `1 − p` is a sum and cannot cancel."""
-    return jnp.where(_is_target(x, target, dim), 0, jnp.exp(x - top))
+    return _at_target_set(jnp.exp(x - top), target, jnp.zeros_like(top), dim=dim)
 
 
 @rule(has_aux=True, widen=False)
@@ -62,8 +80,9 @@ def _(
     if x.dtype != terms.dtype:  # Half-precision logits are the smaller thing to save.
         terms = _other_terms(x, private("gradient", top)[0], target, dim)
     # A target out of range has made `total` NaN.
-    slope = jnp.where(_is_target(x, target, dim), -others, terms)
-    return jnp.where(ignored, 0, slope * (g / total)), None, None
+    scale = fenced(g / total)
+    dx = jnp.where(ignored, 0, terms * scale)
+    return _at_target_set(dx, target, jnp.where(ignored, 0, -others * scale), dim=dim), None, None
 
 
 @rule

@@ -34,7 +34,7 @@ def _log_total_of_others(x: Array, top: Array, *, dims: Shape) -> Array:
 
 
 def _log_of_total(x: Array, top: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
-    total = jnp.exp(x - private("total", top)[0]).sum(dims, keepdims=True)
+    total = fenced(jnp.exp(x - private("total", top)[0])).sum(dims, keepdims=True)
     return total * SATURATED > 1, lambda: jnp.log(total)
 
 
