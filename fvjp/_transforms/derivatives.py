@@ -21,8 +21,8 @@ def unboxed(tree: Any) -> Any:
 def boxed_as(structure: Any, tree: Any, name: str) -> Any:
     """`tree`, with Tensors just where `structure` has them."""
     given = unboxed(tree)
-    expected = jax.tree.structure(unboxed(structure.unflatten([0] * structure.num_leaves)))
-    if jax.tree.structure(given) != expected:
+    expected: Any = jax.tree.structure(unboxed(structure.unflatten([0] * structure.num_leaves)))
+    if expected != jax.tree.structure(given):
         raise TypeError(f"{name} must be shaped as {expected}, not {jax.tree.structure(given)}")
     return structure.unflatten(jax.tree.leaves(given))
 
