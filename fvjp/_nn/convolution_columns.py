@@ -104,6 +104,11 @@ def is_wide(window: Window) -> bool:
     return math.prod(counts(window)) >= _WIDE_IMAGE
 
 
+def cuts_patches(window: Window) -> bool:
+    """Whether the windows adjoin without overlap, so that the columns are only a transpose."""
+    return all(slide.kernel == slide.span == slide.stride for slide in window)
+
+
 def _rows(y: Array, groups: int) -> Array:
     """`[images, channels, *counts]` as `[groups, channels of a group, windows]`."""
     return y.swapaxes(0, 1).reshape(groups, y.shape[1] // groups, -1)
@@ -112,10 +117,26 @@ def _rows(y: Array, groups: int) -> Array:
 def _columns(x: Array, window: Window, groups: int) -> Array:
     """`[images, channels, *sizes]` as `[groups, channels of a group · taps, windows]`."""
     x, window = padded(x, window)
-    x = x.swapaxes(0, 1)
-    for back, slide in enumerate(reversed(window), 1):
-        x = jnp.stack([slide.read(x, tap, -back) for tap in range(slide.kernel)], 1)
-    return x.reshape(groups, -1, math.prod(x.shape[-1 - len(window) :]))
+    x, rank = x.swapaxes(0, 1), len(window)
+    if cuts_patches(window):
+        x = x.reshape(*x.shape[:2], *(n for s in window for n in (s.count, s.kernel)))
+        x = jnp.moveaxis(x, range(3, x.ndim, 2), range(1, 1 + rank))
+    else:
+        for back, slide in enumerate(reversed(window), 1):
+            x = jnp.stack([slide.read(x, tap, -back) for tap in range(slide.kernel)], 1)
+    return x.reshape(groups, -1, math.prod(x.shape[-1 - rank :]))
+
+
+def _add_columns(columns: Array, window: Window) -> Array:
+    """`[groups, *kernel, channels of a group, images, *counts]` as `[images, channels, *sizes]`."""
+    rank = len(window)
+    if cuts_patches(window):
+        x = jnp.moveaxis(columns, range(1, 1 + rank), range(4, columns.ndim, 2))
+        x = x.reshape(*x.shape[:3], *(slide.count * slide.kernel for slide in window))
+        x = pad_spatial(x, [(-slide.before, -slide.after) for slide in window])
+    else:
+        x = add_taps(lambda tap: columns[:, *tap], window)
+    return x.reshape(-1, *x.shape[2:]).swapaxes(0, 1)
 
 
 def _inner(a: Array, b: Array) -> Array:
@@ -146,7 +167,7 @@ def correlate(x: Array, w: Array, window: Window, groups: int) -> Array:
     rows, shape = window[0], (len(x), len(w), *counts(window))
     column = x.shape[1] * math.prod(w.shape[2:])
     tiling = _Tiling(len(x), column // rows.kernel, w.size, window)
-    copies_less = rows.stride == 1 and len(w) * rows.kernel < column
+    copies_less = rows.stride == 1 and rows.kernel > 1 and len(w) * rows.kernel <= column
     # The rows that neighbouring tiles share would be multiplied twice.
     if copies_less and is_wide(window) and tiling.most_rows >= _FEW_SHARED * (rows.span - 1):
         product = _correlate_tile_by_rows
@@ -166,22 +187,23 @@ def correlate(x: Array, w: Array, window: Window, groups: int) -> Array:
 
 def spread(g: Array, w: Array, window: Window, groups: int) -> Array:
     channels, kernel = w.shape[1] * groups, w.shape[2:]
-    filters = w.reshape(groups, len(w) // groups, w.shape[1], -1)
-    # XLA has a fast product only for an untransposed left operand, so the smaller one is copied.
-    turned = filters.transpose(0, 3, 2, 1).reshape(groups, -1, filters.shape[1])
+    filters = w.reshape(groups, len(w) // groups, -1)
+
+    def taps_first(matrix: Array) -> Array:
+        """`[groups, n, channels of a group · taps]` as `[groups, taps · channels, n]`."""
+        turned = matrix.reshape(*matrix.shape[:2], w.shape[1], -1).transpose(0, 3, 2, 1)
+        return turned.reshape(groups, -1, matrix.shape[1])
+
+    turned = taps_first(filters)
 
     def product(g: Array, part: Window) -> Array:
+        # XLA's fast product takes no transposed left operand, so the smaller one is copied.
         if is_wide(window):
             columns = turned @ _rows(g, groups)
         else:
             rows = g.reshape(len(g), *filters.shape[:2], -1).transpose(1, 0, 3, 2)
-            columns = rows.reshape(groups, -1, rows.shape[3]) @ filters.reshape(
-                *filters.shape[:2], -1
-            )
-            columns = columns.reshape(groups, -1, *filters.shape[2:]).transpose(0, 3, 2, 1)
-        columns = columns.reshape(groups, *kernel, w.shape[1], len(g), *counts(part))
-        x = add_taps(lambda tap: columns[:, *tap], part)
-        return x.reshape(channels, len(g), *sizes(part)).swapaxes(0, 1)
+            columns = taps_first(rows.reshape(groups, -1, filters.shape[1]) @ filters)
+        return _add_columns(columns.reshape(groups, *kernel, -1, len(g), *counts(part)), part)
 
     def step(x: Array, tile: _Tile) -> Array:
         part = product(tile.of_output(g), tile.window)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import Tuned, is_floating, widened
+from fvjp._core import Shape, Tuned, is_floating, widened
 from fvjp._nn import convolution_columns as by_columns
 from fvjp._nn.scheduling import on_its_own, sums_in_one_pass
 from fvjp._nn.windows import Window, add_taps, kernels, read_taps, sizes, taps
@@ -52,13 +52,22 @@ def _is_pointwise(window: Window, groups: int) -> bool:
     return unmoved and groups == 1 and by_columns.is_wide(window)
 
 
-def _tap_of(w: Array, tap: tuple[int, ...]) -> Array:
+def _unrolls(window: Window) -> bool:
+    return math.prod(max(slide.kernel, slide.stride) for slide in window) <= _MOST_UNROLLED
+
+
+def _is_depthwise(filters: Shape, window: Window, groups: int) -> bool:
+    """Whether the convolution is best spelled as a sum of shifted, scaled images."""
+    return filters[:2] == (groups, 1) and _unrolls(window)
+
+
+def _tap_of(w: Array, tap: Shape) -> Array:
     """One tap of depthwise filters, shaped to broadcast over a batch."""
     return w[:, 0, *tap].reshape(-1, *[1] * len(tap))
 
 
 def _correlate_on_cpu(x: Array, w: Array, window: Window, groups: int) -> Array:
-    if w.shape[:2] == (groups, 1):
+    if _is_depthwise(w.shape, window, groups):
         reads = zip(read_taps(x, window), taps(window))
         return reduce(jnp.add, [read * _tap_of(w, tap) for read, tap in reads])
     if _is_pointwise(window, groups):
@@ -70,7 +79,7 @@ def _correlate_on_cpu(x: Array, w: Array, window: Window, groups: int) -> Array:
 def _spread_on_cpu(g: Array, w: Array, window: Window, groups: int) -> Array:
     # Without strides this is a correlation too. That copies a column for each entry of `g`
     # rather than of the result, so it does not suit a `g` with far more channels.
-    is_depthwise = w.shape[:2] == (groups, 1)
+    is_depthwise = _is_depthwise(w.shape, window, groups)
     suits = is_depthwise or (by_columns.is_wide(window) and len(w) <= 2 * w.shape[1] * groups)
     if suits and all(slide.stride == 1 for slide in window):
         turned = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
@@ -85,7 +94,7 @@ def _spread_on_cpu(g: Array, w: Array, window: Window, groups: int) -> Array:
 
 
 def _filter_gradient_on_cpu(x: Array, g: Array, window: Window, groups: int) -> Array:
-    if x.shape[1] == g.shape[1] == groups:
+    if _is_depthwise((g.shape[1], x.shape[1] // groups), window, groups):
         terms = [read * g for read in read_taps(x, window)]
         by_row = sums_in_one_pass(terms, (0, g.ndim - 1))
         sums = jnp.stack(by_row, 1).reshape(groups, len(terms), -1).sum(-1)
@@ -97,10 +106,10 @@ def _filter_gradient_on_cpu(x: Array, g: Array, window: Window, groups: int) -> 
 
 
 def _suits_cpu(a: Array, b: Array, *, window: Window, groups: int) -> bool:
-    terms = math.prod(max(slide.kernel, slide.stride) for slide in window)
+    compiles = _unrolls(window) or by_columns.cuts_patches(window)
     # XLA may spell groups as filters padded with zeros, which carry a NaN from group to group.
     pays = groups > 1 or max(a.size, b.size) >= _SMALLEST
-    return pays and is_floating(a.dtype) and min(a.size, b.size) > 0 and terms <= _MOST_UNROLLED
+    return pays and compiles and is_floating(a.dtype) and min(a.size, b.size) > 0
 
 
 def _tuned(plain: Product, on_cpu: Product) -> Tuned:

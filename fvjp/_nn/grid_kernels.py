@@ -28,7 +28,7 @@ def _neighbours(grid: Array, sampler: Sampler) -> list[Neighbour]:
 
 def _read(x: Array, neighbour: Neighbour) -> Array:
     take = jax.vmap(partial(jnp.take, axis=0, mode="clip"))
-    return jnp.where(neighbour.inside[..., None], take(_channels_last(x), neighbour.index), 0)
+    return jnp.where(neighbour.inside[..., None], take(_channels_last(x), neighbour.pixel), 0)
 
 
 def _along_slopes(overlaps: Sequence[Array], neighbours: Sequence[Neighbour]) -> Array:
@@ -48,7 +48,7 @@ def _input_gradient(g: Array, grid: Array, *, sampler: Sampler) -> Array:
     add = jax.vmap(lambda total, index, terms: total.at[index].add(terms, mode="drop"))
     total = jnp.zeros_like(g, shape=(len(g), size, g.shape[1]))
     for n in _neighbours(grid, sampler):
-        total = add(total, jnp.where(n.inside, n.index, size), rows * n.weight[..., None])
+        total = add(total, jnp.where(n.inside, n.pixel, size), rows * n.weight[..., None])
     return total.mT.reshape(*g.shape[:2], *sampler.sizes)
 
 
@@ -84,7 +84,7 @@ def _places(grid: Array, sampler: Sampler) -> Array:
     def locate(grid: Array) -> Array:
         starts = jnp.arange(len(grid), dtype=jnp.int32)[:, None] * (size + 1)
         neighbours = _neighbours(grid, sampler)
-        return jnp.stack([starts + jnp.where(n.inside, n.index, size) for n in neighbours])
+        return jnp.stack([starts + jnp.where(n.inside, n.pixel, size) for n in neighbours])
 
     places = on_its_own(locate, grid)
     return places.reshape(len(places), -1)

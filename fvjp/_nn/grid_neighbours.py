@@ -79,8 +79,8 @@ def _taps(
 class Neighbour(NamedTuple):
     """One of the pixels around each point."""
 
-    index: Array
-    """Flat, and meaningless where the pixel is not `inside` the image."""
+    pixel: Array
+    """Its flat index, which is meaningless where it is not `inside` the image."""
     inside: Array
     weight: Array
     slopes: list[Array]

@@ -56,7 +56,7 @@ def _nearest(size: int, count: int, step: float, exact: bool) -> Stencil:
 
 
 def _blended(size: int, count: int, step: float, cubic: bool, align_corners: bool) -> Stencil:
-    places = np.arange(count)[:, None]
+    places = np.arange(count, dtype=float)[:, None]
     if align_corners:
         centres = places * (size - 1) / max(count - 1, 1)
     else:

@@ -21,6 +21,7 @@ CASES = {
     "grouped and strided": ((3, 3, 7, 6), (6, 1, 3, 3), 2, 1, 1, 3),
     "depthwise": ((2, 5, 7, 9), (5, 1, 3, 2), 1, (1, 0), (1, 3), 5),
     "depthwise and strided": ((2, 3, 8, 7), (3, 1, 3, 3), (2, 3), 1, 1, 3),
+    "patches": ((3, 4, 11, 9), (6, 2, 3, 2), (3, 2), (0, 1), 1, 2),
     "pointwise": ((2, 3, 23, 25), (5, 3, 1, 1), 1, 0, 1, 1),
     "wide": ((3, 4, 41, 15), (6, 2, 2, 3), 1, (1, 2), (2, 1), 2),
     "wide and strided": ((2, 2, 47, 45), (3, 2, 3, 3), 2, 1, 1, 1),
@@ -69,7 +70,14 @@ def test_the_cpu_paths_equal_the_plain_ones_and_spread_a_nan_no_further(name, x6
 
 @pytest.mark.parametrize(
     ("name", "tile_size"),
-    [("strided", 800), ("strided", 170), ("entries left over", 1), ("one dim", 70), ("wide", 3600)],
+    [
+        ("strided", 800),
+        ("strided", 170),
+        ("entries left over", 1),
+        ("one dim", 70),
+        ("patches", 250),
+        ("wide", 3600),
+    ],
 )
 def test_tiles_of_images_or_of_rows_change_nothing(name, tile_size, x64, monkeypatch):
     monkeypatch.setattr(convolution_columns, "TILE_SIZE", tile_size)
