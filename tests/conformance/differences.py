@@ -174,6 +174,12 @@ DIFFERENCES = [
         _spelled,
     ),
     Difference(
+        "`hypot` at the origin",
+        "Its gradient is 0, as a norm's is; PyTorch's is NaN.",
+        lambda call: call.op == "hypot" and call.error is None,
+        _spelled,
+    ),
+    Difference(
         "chunking options",
         "`linear_cross_entropy` chooses its own blocks, so it is called without `options`.",
         lambda call: call.op == "linear_cross_entropy" and "options" in call.kwargs,
