@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
 from jax.experimental.xla_metadata import set_xla_metadata
 
 
@@ -19,9 +18,8 @@ def on_its_own(function: Callable[..., Array], *arrays: Array) -> Array:
 
     @jax.jit
     def call(*arrays: Array) -> Array:
-        # XLA would pick a layout that suits the call, and the code around it would pay for that.
-        result = function(*arrays)
-        return with_layout_constraint(result, Layout(tuple(range(result.ndim))))
+        # A result that ends in a transpose would keep that as its layout, at its readers' cost.
+        return lax.optimization_barrier(function(*arrays))
 
     return set_xla_metadata(call(*arrays), inlineable="false")
 

@@ -1,0 +1,52 @@
+"""The tuned CPU paths are calls that XLA keeps whole, and must still go wherever an op goes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding, PartitionSpec
+
+import fvjp
+from fvjp._nn.scheduling import on_its_own
+
+
+def loss(w, x):
+    x = fvjp.max_pool2d(fvjp.conv2d(x, w, padding=1), 2)
+    x = fvjp.interpolate(x, scale_factor=2, mode="bilinear")
+    return (fvjp.grid_sample(x, jnp.sin(x[:, :2].transpose(0, 2, 3, 1) / 64)) ** 2).mean()
+
+
+gradient = jax.jit(jax.grad(loss))
+
+
+@pytest.fixture
+def operands(x64):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((4, 4, 3, 3)), rng.standard_normal((4, 4, 16, 18))
+
+
+def test_xla_does_not_inline_the_call():
+    program = jax.jit(lambda x: on_its_own(jnp.sin, x + 1) * 2).lower(jnp.ones(5000)).compile()
+    assert " call(" in program.as_text()
+
+
+@pytest.mark.parametrize("platforms", [["cpu"], ["cpu", "cuda"]], ids=" and ".join)
+def test_the_paths_can_be_exported(operands, platforms):
+    exported = jax.export.export(gradient, platforms=platforms)(*operands)
+    np.testing.assert_allclose(exported.call(*operands), gradient(*operands), 1e-9)
+
+
+def test_the_paths_run_inside_scan_and_checkpoint(operands):
+    w, x = operands
+    step = jax.checkpoint(loss)
+    looped = jax.grad(lambda w: jax.lax.map(lambda x: step(w, x), jnp.stack([x, x])).mean())
+    np.testing.assert_allclose(jax.jit(looped)(w), gradient(w, x), 1e-9)
+
+
+def test_a_sharded_batch_gives_the_same_gradient_and_is_never_gathered(operands):
+    w, x = operands
+    mesh = jax.sharding.Mesh(jax.devices(), ("batch",))
+    spread = jax.device_put(x, NamedSharding(mesh, PartitionSpec("batch")))
+    program = gradient.lower(w, spread).compile()
+    assert "all-gather" not in program.as_text()
+    np.testing.assert_allclose(program(w, spread), gradient(w, x), 1e-9)
