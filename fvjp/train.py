@@ -106,7 +106,7 @@ class TrainStep:
             if isinstance(home, NamedSharding):
                 home = NamedSharding(home.mesh, PartitionSpec())
             leaves = [x if placed else _put(x, home) for x, placed in zip(leaves, shardings)]
-            state, shardings = structure.unflatten(leaves), [*map(_placement, leaves)]
+            state, shardings = jax.tree.unflatten(structure, leaves), [*map(_placement, leaves)]
         return self._jitted(structure, tuple(shardings)), state
 
 

@@ -7,4 +7,4 @@ def blame(error: Exception, name: str) -> None:
     """Start the message with `name`, in place of that of any op which `name` is spelled with."""
     if type(error) in BAD_INPUT:
         cause = error.__dict__.setdefault("_cause", str(error))
-        error.args = (f"{name}: {cause}",)
+        error.args = (cause if cause.startswith(f"{name}()") else f"{name}: {cause}",)

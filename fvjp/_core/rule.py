@@ -157,7 +157,7 @@ class _Site:
         self.aux_tree = jax.tree.structure(shapes[1])
         code = inspect.unwrap(self.rule._backward).__code__  # type: ignore[arg-type]
         source = f"{code.co_filename}:{code.co_firstlineno}"
-        count = self.result_tree.num_leaves
+        count = len(jax.tree.leaves(shapes[0]))
         pair = Pair(self.rule.name, source, forward, self._backward, count, self._fold)
         return jax.tree.unflatten(self.result_tree, Application(pair)(*operands))
 

@@ -99,7 +99,11 @@ class Staged:
 
     def _specialize(self, names: tuple[str, ...], *template: Any) -> Callable[..., Any]:
         count = len(template) - len(names)
-        parameters = [*self._for(template[:count]), *map(self._called, names)]
+        positional = self._for(template[:count])
+        if "dropout_key" in self._named and any(each.name == "key" for each in positional):
+            # Every random op takes `key=`, but attention has a tensor of that name too.
+            names = tuple("dropout_key" if name == "key" else name for name in names)
+        parameters = [*positional, *map(self._called, names)]
         checked = False
 
         def specialized(*operands: Any) -> Any:

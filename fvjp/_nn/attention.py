@@ -19,6 +19,7 @@ from fvjp._core import (
 from fvjp._nn import attention_blocks as by_blocks
 from fvjp._nn import attention_scores as at_once
 from fvjp._nn.attention_scores import Normalizer, Operands, Options
+from fvjp._nn.dropout import require_key
 
 
 def _exceeds_a_block(*args: Any, options: Options) -> bool:
@@ -79,14 +80,15 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    scale: float | None = None,
+    scale: Array | float | None = None,
     enable_gqa: bool = False,
     dropout_key: Array | None = None,
 ) -> Array:
     """`softmax(q·kᵀ·scale + mask)·v`. A boolean mask is true where a query may attend.
 
-    Dropout needs the random key `dropout_key`. On the CPU a long call goes through the scores in
-    blocks, so its memory is linear in the sequence length.
+    Dropout needs a random key: `dropout_key`, or `key` as elsewhere if the keys are passed by
+    position. On the CPU a long call goes through the scores in blocks, so its memory is linear in
+    the sequence length.
 
     Backward: `dv = pᵀ·g`, `ds = p·(dp − Σ p·dp)` with `dp = g·vᵀ`, `dq = ds·k`, `dk = dsᵀ·q`; the
     probabilities `p` are computed again. A fully masked row gives zeros and no gradient.
@@ -106,8 +108,7 @@ def scaled_dot_product_attention(
         raise ValueError(f"the batch and head dims of {shapes} do not broadcast") from None
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"dropout_p must be between 0 and 1, not {dropout_p}")
-    if dropout_p and dropout_key is None:
-        raise ValueError("dropout needs a random key: pass dropout_key=jax.random.key(seed)")
+    rng = require_key(dropout_key) if dropout_p else None
 
     scores = (*batch, query.shape[-2], key.shape[-2])
     if attn_mask is not None:
@@ -123,8 +124,10 @@ def scaled_dot_product_attention(
     if not math.prod(scores):
         return jnp.zeros((*scores[:-1], value.shape[-1]), query.dtype)
 
+    if isinstance(scale, Array):
+        query, scale = (query * scale).astype(query.dtype), 1.0
     scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
     q, k, v = (jnp.broadcast_to(x, batch + x.shape[-2:]) for x in (query, key, value))
     options = Options(scale, is_causal, dropout_p)
-    y = _attention(q, k, v, attn_mask, dropout_key if dropout_p else None, options=options)
+    y = _attention(q, k, v, attn_mask, rng, options=options)
     return y.astype(query.dtype)

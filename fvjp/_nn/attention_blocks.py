@@ -131,7 +131,7 @@ def gradients(
     g: Array, normalizer: Normalizer, x: Operands, *, options: Options
 ) -> tuple[Array, ...]:
     def visit(carry: None, part: Operands, each: Any, place: Place) -> Any:
-        p, ds = pull_back(*each, place, part, options)
+        p, ds = pull_back(each[0], each[1], place, part, options)
         # XLA's fast products need an untransposed left factor, so the small ones are transposed.
         q_t, g_t = private("transposed", part.q.mT, each[0].mT)
         dtype = x.q.dtype
@@ -147,7 +147,7 @@ def mask_gradient(g: Array, normalizer: Normalizer, x: Operands, *, options: Opt
 
     def visit(grad: Array, part: Operands, each: Any, place: Place) -> Any:
         assert part.mask is not None
-        _, ds = pull_back(*each, place, part, options)
+        _, ds = pull_back(each[0], each[1], place, part, options)
         return grad.at[_in_mask(x, place)].add(sum_to(ds, part.mask.shape)), None, []
 
     start = jnp.zeros(_by_head(x.mask).shape, widened(x.q.dtype))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -176,10 +176,11 @@ def linear_cross_entropy(
     reduction: Reduction = "mean",
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
+    options: Literal[None] = None,
 ) -> Array:
     """`cross_entropy(linear(input, linear_weight, linear_bias), target)`, without all the logits.
 
-    It holds those of at most a few hundred rows at a time.
+    It holds those of at most a few hundred rows at a time, and takes no `options` for that.
 
     Backward: those of `cross_entropy` and `linear`, a block of rows at a time.
     """

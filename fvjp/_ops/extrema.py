@@ -100,6 +100,8 @@ def _overloaded(
 ) -> Array | Selected:
     if other is not None and dim is not None:
         raise TypeError("give either dim or other, not both")
+    if isinstance(dim, float):
+        raise TypeError(f"the second argument must be a dim or a tensor, not {dim}: use clamp")
     if isinstance(dim, Array):
         dim, other = None, dim
     if other is not None:

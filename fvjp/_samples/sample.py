@@ -81,12 +81,6 @@ class Sample:
         options = [f"{name}={value!r}" for name, value in self.kwargs.items()]
         return f"{self.op}({', '.join([*map(repr, self.args), *options])})"
 
-    @property
-    def domain(self) -> tuple[float, float] | None:
-        """An interval that every differentiated argument may take its values from."""
-        bounds = [leaf.bounds for leaf in self._leaves if _is_differentiated(leaf) and leaf.bounds]
-        return (max(low for low, _ in bounds), min(high for _, high in bounds)) if bounds else None
-
     def arrays(self, dtype: DType = np.float32, seed: int = 0, ties: bool = False) -> list[Any]:
         """The arrays to differentiate. With `ties` they are rounded onto ties, zeros and bounds."""
         return [

@@ -56,7 +56,7 @@ class Conversions(Box):
         JAX never blocks on a transfer, so `non_blocking` has no effect.
         """
         for target in targets:
-            other = target.data if isinstance(target, Box) else target
+            other: Any = target.data if isinstance(target, Box) else target
             if isinstance(other, Array):
                 dtype = other.dtype
                 is_placed = not isinstance(other, jax.core.Tracer) and other.committed

@@ -81,8 +81,8 @@ def dirac(shape: Sequence[int], groups: int = 1, *, dtype: DType = DEFAULT_FLOAT
             f"dirac needs 3 to 5 dims, the first a multiple of groups={groups}, not {tuple(shape)}"
         )
     values = np.zeros(shape)
-    centre = [size // 2 for size in shape[2:]]
-    values[:, :, *centre] = np.tile(np.eye(shape[0] // groups, shape[1]), (groups, 1))
+    centres: Any = (slice(None), slice(None), *(size // 2 for size in shape[2:]))
+    values[centres] = np.tile(np.eye(shape[0] // groups, shape[1]), (groups, 1))
     return _tensor(values, dtype)
 
 

@@ -47,7 +47,7 @@ def filled(like: Any, stored: Mapping[str, Stored], source: str) -> Any:
     if problems:
         raise ValueError(f"{source} {', and '.join(problems)}")
     leaves = [restore_like(stored[name], leaf, name) for name, leaf in wanted.items()]
-    return jax.tree.structure(like, is_leaf=is_box).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(like, is_leaf=is_box), leaves)
 
 
 def _listed(names: list[str]) -> str:

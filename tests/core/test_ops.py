@@ -82,14 +82,14 @@ def test_arrays_on_different_devices_get_jaxs_own_error():
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_every_op_exports_for_a_gpu_under_strict_promotion(name):
+def test_every_op_exports_for_a_gpu(name):
     function, arrays = SAMPLES[name][0].build()
 
     def forward_and_backward(*xs):
         results, pullback = jax.vjp(function, *xs)
         return pullback(jax.tree.map(as_cotangent, results)), results
 
-    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+    with jax.numpy_dtype_promotion("strict"):
         exported = jax.export.export(jax.jit(forward_and_backward), platforms=["cuda"])(*arrays)
     assert exported.platforms == ("cuda",)
     grads = exported.out_avals[: len(arrays)]

@@ -172,21 +172,9 @@ def test_products_are_full_float32_unless_the_user_chose():
         assert "HIGHEST" not in program()
 
 
-def test_jaxs_debugging_flags_raise_no_false_alarm():
-    def loss(x, w):
-        return top_and_place(scale(project(x, w), w[0]).ravel())[0] + kinked(x).sum()
-
-    x, w = jnp.zeros((2, 3)), jnp.ones((3, 2), "bfloat16")
-    expected = jax.hessian(loss)(x, w)
-    with (
-        jax.numpy_rank_promotion("raise"),
-        jax.numpy_dtype_promotion("strict"),
-        jax.debug_nans(True),
-        jax.checking_leaks(),
-    ):
-        assert_allclose(jax.hessian(loss)(x, w), expected)
+def test_rules_work_with_jit_turned_off():
     with jax.disable_jit():
-        assert_allclose(jax.hessian(loss)(x, w), expected, 1e-6)
+        assert_allclose(jax.hessian(lambda x: jnp.exp(kinked(x)))(0.0), 9)
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,19 @@ def test_dropout_drops_probabilities_and_its_gradient_uses_the_same_draw():
     np.testing.assert_allclose(dropped[dropped > 0], full[dropped > 0] / 0.75, 1e-5)
     dv = jax.grad(lambda v: attended(v, 0.25).sum())(eye)
     np.testing.assert_allclose(dv[:, 0], dropped.sum(0), 1e-5)
-    with pytest.raises(ValueError, match="dropout_key"):
+    by_key = fvjp.scaled_dot_product_attention(
+        q, normal(50, 4), eye, None, 0.25, key=jax.random.key(1)
+    )
+    np.testing.assert_array_equal(by_key, dropped)
+    with pytest.raises(ValueError, match="needs a random key"):
         fvjp.scaled_dot_product_attention(q, q, q, dropout_p=0.1)
+
+
+def test_the_scale_may_be_traced():
+    def attended(scale):
+        return fvjp.scaled_dot_product_attention(*[normal(3, 4)] * 3, scale=scale)
+
+    np.testing.assert_allclose(jax.jit(attended)(0.3), attended(0.3), 1e-5)
 
 
 def temporary_bytes(loss, *shapes):
