@@ -26,7 +26,7 @@ from fvjp._core.dtypes import (
     result_type,
     widened,
 )
-from fvjp._core.fusion import fenced, private, row_major, shortcut
+from fvjp._core.fusion import fenced, on_its_own, private, row_major, shortcut, sums_in_one_pass
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.registry import OPS, op
 from fvjp._core.rule import Rule, folded, rule
@@ -53,6 +53,7 @@ __all__ = [
     "is_floating",
     "is_integer",
     "is_scalar",
+    "on_its_own",
     "op",
     "per_dim",
     "poison",
@@ -68,5 +69,6 @@ __all__ = [
     "shortcut",
     "staged",
     "sum_to",
+    "sums_in_one_pass",
     "widened",
 ]

@@ -1,7 +1,7 @@
 """Ways to spare a large array a pass through memory on the CPU."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental.layout import Layout, with_layout_constraint
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from fvjp._core.tuned import Tuned
 
@@ -58,6 +59,32 @@ compiled code is, but it stops at a `select`.
 def row_major(x: Array) -> Array:
     """`x` in the usual layout, where XLA would pick one that the code around it pays for."""
     return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+
+
+def on_its_own(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function(*arrays)`, as a call that XLA does not inline. For a `Tuned` CPU path.
+
+    Otherwise it repeats the cheap work that made an operand in each kernel that reads it, and
+    starts every operation as early as it can: a buffer of zeros for the first layer's gradient
+    is then held through the whole step. An `optimization_barrier` prevents neither.
+    """
+
+    @jax.jit
+    def call(*arrays: Array) -> Array:
+        # Without the reshape, a last transpose would become the result's layout, at its readers'
+        # cost. A layout constraint would say so too, but cannot be exported.
+        return function(*arrays)[None]
+
+    return set_xla_metadata(call(*arrays), inlineable="false")[0]
+
+
+def sums_in_one_pass(terms: Sequence[Array], dims: Sequence[int]) -> list[Array]:
+    """Each term summed over `dims`, in one kernel that stores none of the terms.
+
+    It adds in sequence, so `dims` should be short enough that rounding errors do not pile up.
+    """
+    zeros = [jnp.zeros((), term.dtype) for term in terms]
+    return jax.lax.reduce(list(terms), zeros, lambda a, b: [*map(jnp.add, a, b)], dims)
 
 
 def shortcut(

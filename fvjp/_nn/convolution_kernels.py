@@ -12,9 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import Shape, Tuned, is_floating, widened
+from fvjp._core import Shape, Tuned, is_floating, on_its_own, sums_in_one_pass, widened
 from fvjp._nn import convolution_columns as by_columns
-from fvjp._nn.scheduling import on_its_own, sums_in_one_pass
 from fvjp._nn.windows import Window, add_taps, kernels, read_taps, sizes, taps
 
 Product = Callable[..., Array]

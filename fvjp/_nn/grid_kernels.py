@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import Tuned
+from fvjp._core import Tuned, on_its_own, sums_in_one_pass
 from fvjp._nn.grid_neighbours import Neighbour, Sampler
-from fvjp._nn.scheduling import on_its_own, sums_in_one_pass
 
 _SMALLEST = 1 << 12
 """Entries of the largest operand. Below, the plain formula takes microseconds."""

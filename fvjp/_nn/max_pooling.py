@@ -10,8 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fvjp._core import Tuned, default_int, fenced, is_floating, op, require_floating, rule, widened
-from fvjp._nn.scheduling import on_its_own
+from fvjp._core import (
+    Tuned,
+    default_int,
+    fenced,
+    is_floating,
+    on_its_own,
+    op,
+    require_floating,
+    rule,
+    widened,
+)
 from fvjp._nn.windows import (
     Sizes,
     Slide,

@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._core import Tuned, rule
-from fvjp._nn.scheduling import on_its_own
+from fvjp._core import Tuned, on_its_own, rule
 from fvjp._nn.windows import Table
 
 _MOST_UNROLLED = 8

@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import fvjp
-from fvjp._nn.scheduling import on_its_own
+from fvjp._core import on_its_own
 
 
 def loss(w, x):
