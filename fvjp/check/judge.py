@@ -251,10 +251,9 @@ class Judge:
         if self.composite:
             # The chain rule can take valid subgradients out of the hull, so ask each rule.
             guilty = self._guilty(Probe("", point, special=True), ("kink",))
-            if guilty and differs.any():
-                return replace(valid, kind="kink", wrong=differs, rules=guilty)
-            if guilty:
-                wrong = ~np.isclose(got, beside, rtol=1e-2, atol=0)
+            wrong = ~np.isclose(got, beside, rtol=1e-2, atol=1e3 * around.floor)
+            wrong &= ~self.stick.ignored & (differs if differs.any() else True)
+            if guilty and wrong.any():
                 return Verdict("kink", point, got, beside, wrong, guilty)
             return valid
 

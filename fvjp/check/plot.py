@@ -14,11 +14,12 @@ MAP_SIDE = 200
 
 
 def draw(section: Section, function: str, reference: str) -> Figure:
-    with plt.rc_context({"text.parse_math": False}):
-        figure, (line, errors) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-        figure.suptitle(f"{function}, on {section.inputs}")
-        _draw_line(line, section, reference.split(",")[0])
-        _draw_map(errors, section)
+    figure, (line, errors) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+    title = figure.suptitle(f"{function}, on {section.inputs}")
+    _draw_line(line, section, reference.split(",")[0])
+    _draw_map(errors, section)
+    for text in (title, line.xaxis.label, line.yaxis.label):
+        text.set_parse_math(False)  # They hold the user's names.
     return figure
 
 
@@ -29,9 +30,8 @@ def _draw_line(axes: Axes, section: Section, reference: str) -> None:
     axes.plot(x[middle], section.want[middle], "o", color=REFERENCE, markersize=10, alpha=0.45)
     axes.plot(x[middle], section.got[middle], "o", color=RULE, markersize=5)
     if (lost := ~np.isfinite(section.got) & (np.isfinite(section.want) | (x == x[middle]))).any():
-        floor = np.full(lost.sum(), 0.04)
-        at_bottom = axes.get_xaxis_transform()
-        axes.plot(x[lost], floor, "x", color=RULE, transform=at_bottom, label="rule not finite")
+        full_height = axes.get_xaxis_transform()
+        axes.vlines(x[lost], 0, 1, "black", ":", "rule not finite", transform=full_height)
     axes.set(xlabel=section.entry, ylabel=f"gradient of {section.entry}")
     axes.set_title("Along a line through the worst point", fontsize="medium")
     axes.legend(frameon=False)

@@ -67,8 +67,8 @@ def listing(report: Report, finding: Finding) -> list[tuple[str, str]]:
         lines.append(("the rest", "report.findings[i].reproduction.args"))
     if finding.kind != "value":
         lines += [("cotangent", array_text(g)) for g in shown.cotangents[:SHOWN_ARRAYS]]
-    is_nearest = finding.kind == "kink" and report.reference != "PyTorch"
-    right = "nearest valid" if is_nearest else "reference"
+    is_one_of_many = finding.kind == "kink" and report.reference != "PyTorch"
+    right = "a valid one" if is_one_of_many else "reference"
     return [*lines, ("rule gives", array_text(shown.got)), (right, array_text(shown.want))]
 
 

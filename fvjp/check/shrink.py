@@ -95,8 +95,10 @@ class Shrinker:
             want = case.judge.reference(point.pulling(cotangent)).gradient[position]
             return abs(got - np.nan_to_num(want))
 
-        single = one_result(point.cotangent, error)
-        for cotangent in ((single != 0) * 1.0, single, np.ones_like(single)):
+        single, ones = one_result(point.cotangent, error), np.ones_like(point.cotangent)
+        # A NaN shows under any cotangent, so no one entry of it is to blame.
+        is_nan = not np.isfinite(self.verdict.got[position])
+        for cotangent in [ones] if is_nan else [(single != 0) * 1.0, single, ones]:
             if self._attempt(case, point.pulling(cotangent)):
                 return
 

@@ -102,7 +102,7 @@ class Survey:
         all_shown = verdict.kind == "convention" and all(
             r.verdict == verdict.kind for r in self.rows
         )
-        if verdict.kind not in ("convention", "gradient", "kink", "nan") or all_shown:
+        if verdict.kind not in ("convention", "gradient", "nan") or all_shown:
             return verdict
         point = verdict.point.pulling(1.0 * ~judge.stick.masked)
         got, want = self.case.subject.rule(point).gradient, judge.reference(point).gradient
@@ -205,6 +205,8 @@ def cut_section(
             else:
                 want.append(judge.reference(moved).gradient[position])
         errors = layout.split(np.abs(verdict.got - verdict.want))[leaf]
+        is_rounding = errors < layout.split(1e-3 * judge.stick.floor(point))[leaf]
+        errors = np.where(is_rounding, 0, errors)
     if judge.by_differences:  # What they did not measure is not known to be an error.
         errors = np.where(
             np.isfinite(layout.split(verdict.got)[leaf]), np.nan_to_num(errors), np.nan
