@@ -11,6 +11,7 @@ from functools import partial, reduce, wraps
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import NamedSharding, PartitionSpec
 
 from fvjp._core import Shape, Tuned, is_floating, on_its_own, sums_in_one_pass, widened
 from fvjp._nn import convolution_columns as by_columns
@@ -24,15 +25,29 @@ _MOST_UNROLLED = 128
 """Taps, or phases of the strides. Each is a term of the program, so more compile too slowly."""
 
 
+def _unsplit(x: Array) -> Array:
+    """`x` with each image on one device, if the mesh has several axes.
+
+    There, JAX 0.10 miscounts the terms of a convolution whose images are split: the gradient comes
+    out doubled. JAX 0.12 is right.
+    """
+    mesh = jax.typeof(x).sharding.mesh
+    if len(mesh.auto_axes) < 2 or jax.__version_info__ >= (0, 12):
+        return x
+    spec = PartitionSpec(*[PartitionSpec.UNCONSTRAINED] * 2, *[None] * (x.ndim - 2))
+    return lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
+
+
 def _correlate(x: Array, w: Array, *, window: Window, groups: int) -> Array:
-    return lax.conv_general_dilated(
-        x,
-        w,
+    y = lax.conv_general_dilated(
+        _unsplit(x),
+        _unsplit(w),
         [slide.stride for slide in window],
         [(slide.before, slide.after) for slide in window],
         rhs_dilation=[slide.dilation for slide in window],
         feature_group_count=groups,
     )
+    return _unsplit(y)
 
 
 def _spread(g: Array, w: Array, *, window: Window, groups: int) -> Array:

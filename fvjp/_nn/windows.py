@@ -165,7 +165,7 @@ def taps(window: Window) -> Iterator[Shape]:
 def pad_spatial(x: Array, widths: Sequence[tuple[int, int]], fill: Any = 0) -> Array:
     """Pad the last dims of `x`. A negative width crops."""
     config = [(0, 0, 0)] * (x.ndim - len(widths)) + [(low, high, 0) for low, high in widths]
-    return lax.pad(x, np.array(fill, x.dtype), config)
+    return lax.pad(x, np.array(fill, x.dtype), config) if any(map(any, widths)) else x
 
 
 def padded(x: Array, window: Window, fill: Any = 0) -> tuple[Array, Window]:

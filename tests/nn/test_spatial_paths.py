@@ -50,3 +50,12 @@ def test_a_sharded_batch_gives_the_same_gradient_and_is_never_gathered(operands)
     program = gradient.lower(w, spread).compile()
     assert "all-gather" not in program.as_text()
     np.testing.assert_allclose(program(w, spread), gradient(w, x), 1e-9)
+
+
+@pytest.mark.parametrize("filters", [PartitionSpec(), PartitionSpec("model")], ids=repr)
+def test_images_split_over_one_of_two_axes_give_one_devices_gradients(operands, filters):
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("rows", "model"))
+    shardings = tuple(NamedSharding(mesh, s) for s in (filters, PartitionSpec(None, None, "rows")))
+    gradients = jax.jit(jax.grad(lambda w, x: (fvjp.conv2d(x, w) ** 2).sum(), (0, 1)))
+    for got, want in zip(gradients(*jax.device_put(operands, shardings)), gradients(*operands)):
+        np.testing.assert_allclose(got, want, 1e-9)
