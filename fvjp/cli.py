@@ -16,7 +16,7 @@ import numpy as np
 from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from fvjp._core import OPS
@@ -137,7 +137,7 @@ def run(target: str, options: argparse.Namespace) -> Report | None:
 
 def summary(reports: dict[str, Report | None]) -> Table:
     """A line for each target, with the argument on which its two gradients differ most."""
-    columns = "op", "verdict", "points", "largest error", "at", "on"
+    columns = Column("op", no_wrap=True), "verdict", "largest error", "at", "on"
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for target, report in reports.items():
         if report is None:
@@ -145,7 +145,7 @@ def summary(reports: dict[str, Report | None]) -> Table:
             continue
         rows = sorted(report.arguments, key=lambda r: (r.verdict != "agrees", r.error or 0))
         verdict = rows[-1].verdict if report.ok else "FAULT"
-        cells = [str(report.points)]
+        cells = []
         for row in rows[-1:]:
             entry = row.name + (str(list(row.index)) if row.index else "")
             cells += [number(row.error, 2), entry, row.inputs or ""]

@@ -250,7 +250,8 @@ class Judge:
             return valid
         if self.composite:
             # The chain rule can take valid subgradients out of the hull, so ask each rule.
-            guilty = self._guilty(Probe("", point, special=True), ("kink",))
+            alone = self._each_alone(Probe("", point, special=True))
+            guilty = list(dict.fromkeys(rule for rule, kind in alone if kind == "kink"))
             wrong = ~np.isclose(got, beside, rtol=1e-2, atol=1e3 * around.floor)
             wrong &= ~self.stick.ignored & (differs if differs.any() else True)
             if guilty and wrong.any():
@@ -296,21 +297,18 @@ class Judge:
             return False
         return any(map(is_clamped_on_purpose, self._isolator.calls(point)))
 
-    def _guilty(self, probe: Probe, kinds: Sequence[str]) -> list[Rule]:
-        """The rules that have one of these faults on their own, given the inputs they get here."""
-        guilty: list[Rule] = []
+    def _each_alone(self, probe: Probe) -> list[tuple[Rule, str]]:
+        """The verdict on each rule by itself, given the inputs that it gets at this point."""
+        kinds: list[tuple[Rule, str]] = []
         size = np.abs(probe.point.cotangent).max()
         for rule, subject, x, fixed, _ in self._isolator.calls(probe.point):
-            if rule in guilty:
-                continue
             point = Point(x, draw_cotangent(subject.outputs.size, self.stick.rng), fixed)
             if subject not in self.judges:
                 tame = point.at(np.tanh(x) + self.stick.rng.uniform(0, 0.2, len(x)))
                 self.judges[subject] = Judge(subject, [point, tame, tame], self.rtol, self.seed)
             pulled = point.pulling(subject.outputs.rounded(size * point.cotangent))
-            if self.judges[subject](replace(probe, point=pulled)).kind in kinds:
-                guilty.append(rule)
-        return guilty
+            kinds.append((rule, self.judges[subject](replace(probe, point=pulled)).kind))
+        return kinds
 
     def _attribute(self, probe: Probe, verdict: Verdict) -> Verdict:
         rules = [rule for rule in self.subject.rules if rule.name not in self.subject.trusted]
@@ -320,8 +318,12 @@ class Judge:
         certain = verdict.kind in (("value",) if self.by_differences else ("value", "gradient"))
         if not self.composite or (certain and len(rules) == 1):
             return replace(verdict, rules=rules if len(rules) == 1 else ())
-        guilty = self._guilty(replace(probe, point=verdict.point), FAULTS) if rules else []
+        alone = self._each_alone(replace(probe, point=verdict.point)) if rules else []
+        guilty = list(dict.fromkeys(rule for rule, kind in alone if kind in FAULTS))
         if guilty or certain:
             return replace(verdict, rules=guilty)
+        if verdict.kind == "gradient" and all(k in ("agrees", "convention") for _, k in alone):
+            # Finite differences do not see a `stop_gradient` between the rules.
+            return Verdict("agrees", verdict.point, verdict.got, verdict.got, verdict.wrong & False)
         is_nan = verdict.kind in ("nan", "overflow")
         return Verdict("autodiff" if is_nan else "skipped", verdict.point)
