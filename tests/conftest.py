@@ -20,7 +20,10 @@ settings.register_profile(
     max_examples=15,
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
-settings.load_profile("fvjp")
+
+
+def pytest_collectstart():
+    settings.load_profile("fvjp")  # Again for each module: PyTorch's test helpers load their own.
 
 
 @pytest.fixture

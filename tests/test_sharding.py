@@ -25,7 +25,7 @@ def squares(results):
     return sum(((y * y + y).sum() for y in floats), 0.0)
 
 
-def assert_close(got, want, tolerance=1e-5):
+def assert_close(got, want, tolerance=1e-9):
     for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
         np.testing.assert_allclose(a, b, tolerance, tolerance * np.abs(b).max(initial=0))
 
@@ -37,8 +37,8 @@ def split_where_even(x, mesh):
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_every_op_gives_one_devices_numbers(name):
-    function, arrays = SAMPLES[name][0].build()
+def test_every_op_gives_one_devices_numbers(name, x64):
+    function, arrays = SAMPLES[name][0].build(np.float64)
     step = jax.jit(jax.value_and_grad(lambda xs: squares(function(*xs))))
     value, grads = jax.device_get(step(arrays))
 

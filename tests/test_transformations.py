@@ -15,6 +15,16 @@ DIFFERENTIABLE = [name for name, sample in FIRST.items() if sample.arrays()]
 NO_SECOND_DERIVATIVE_IN_PYTORCH = "is not implemented"
 
 
+def atan2(a, b):
+    origin = (a == 0) & (b == 0)
+    return torch.where(origin, a.atan2(b).detach(), a.atan2(torch.where(origin, 1, b)))
+
+
+# At 0, PyTorch's own second derivative of these is not the derivative of its first: `prelu` takes
+# the other side of the kink, and `atan2` is NaN.
+COMPOSITES = {"prelu": lambda x, w: torch.where(x > 0, x, w * x), "atan2": atan2}
+
+
 def weighted_squares(results, convert):
     """Not linear in the results, so that even a linear op has a second derivative to get right."""
     total = 0.0
@@ -26,7 +36,7 @@ def weighted_squares(results, convert):
 
 def pytorchs_derivatives(sample, arrays):
     """The gradient and, where PyTorch has one, the Hessian, both over all inputs flattened."""
-    function = torch_function(sample)
+    function = torch_function(sample, op=COMPOSITES.get(sample.op))
     flat = torch.cat([to_torch(x).ravel() for x in arrays]).requires_grad_()
 
     def loss(flat):

@@ -56,6 +56,7 @@ class Rule(Generic[P]):
         needs no tuple around it.
         """
         self._backward = function
+        self._staged.forget()  # A notebook may replace a backward that has been compiled.
         return function
 
     def vmap(self, function: F) -> F:
@@ -66,6 +67,7 @@ class Rule(Generic[P]):
         mapped as usual.
         """
         self._vmap = function  # type: ignore[assignment]
+        self._staged.forget()
         return function
 
 
@@ -121,7 +123,6 @@ def _fold_into_batch(
     if any(is_mapped and i not in positions for i, is_mapped in enumerate(mapped)):
         return None
     lead = args[mapped.index(True)].shape[:2]
-
     joined = [
         folded(x, mapped[i], lead) if i in positions and x is not None else x
         for i, x in enumerate(args)

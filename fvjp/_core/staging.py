@@ -72,6 +72,10 @@ class Staged:
             return result
         return boxes[0](result) if isinstance(result, Array) else jax.tree.map(boxes[0], result)
 
+    def forget(self) -> None:
+        """Drop all that has been compiled."""
+        self._specialized.cache_clear()
+
     def _for(self, args: Sequence[Any]) -> list[Parameter]:
         """The parameter of each positional argument."""
         extra = len(args) - len(self._positional)

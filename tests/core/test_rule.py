@@ -158,6 +158,13 @@ def test_arguments_may_be_tensors_pytrees_or_given_by_name():
     assert jax.grad(lambda w: scale(2.0, w, power=3))(2.0) == 24
 
 
+def test_a_replaced_backward_takes_effect():
+    double = fvjp.rule(lambda x: 2 * x)
+    for slope in (3, 2):
+        double.backward(lambda g, y, x, slope=slope: slope * g)
+        assert jax.grad(double)(1.0) == slope
+
+
 def test_a_linear_op_can_be_transposed():
     (column,) = jax.linear_transpose(lambda x: scale(x, 3.0), jnp.ones(2))(jnp.arange(2.0))
     assert_array_equal(column, [0, 3])

@@ -38,9 +38,9 @@ def flatten(result):
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
-def torch_function(sample, dtype=np.float64):
+def torch_function(sample, dtype=np.float64, op=None):
     """The sample's call in PyTorch, returning a flat list."""
-    call = sample.function(dtype, oracle(sample.op), to_torch)
+    call = sample.function(dtype, op or oracle(sample.op), to_torch)
     return lambda *xs: [y for part in flatten(call(*xs)) for y in flatten(part)]
 
 
