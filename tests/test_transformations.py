@@ -22,7 +22,7 @@ def atan2(a, b):
 
 # At 0, PyTorch's own second derivative of these is not the derivative of its first: `prelu` takes
 # the other side of the kink, and `atan2` is NaN.
-COMPOSITES = {"prelu": lambda x, w: torch.where(x > 0, x, w * x), "atan2": atan2}
+COMPOSITES = {"prelu": lambda x, w: torch.where(x > 0, x, w[:, None] * x), "atan2": atan2}
 
 
 def weighted_squares(results, convert):

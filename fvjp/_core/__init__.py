@@ -26,7 +26,7 @@ from fvjp._core.dtypes import (
     result_type,
     widened,
 )
-from fvjp._core.fusion import fenced, on_its_own, private, row_major, shortcut, sums_in_one_pass
+from fvjp._core.fusion import fenced, on_its_own, private, shortcut, sums_in_one_pass
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.registry import OPS, op
 from fvjp._core.rule import Rule, folded, rule
@@ -64,7 +64,6 @@ __all__ = [
     "require_floating",
     "require_same_dtype",
     "result_type",
-    "row_major",
     "rule",
     "shortcut",
     "staged",

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental.layout import Layout, with_layout_constraint
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from fvjp._core.tuned import Tuned
@@ -54,11 +53,6 @@ fenced = Tuned(lambda x: x, _selected, shards=True, min_size=LIBRARY_SIZE)
 The library that runs reductions on the CPU takes that arithmetic over, and is slower at it than
 compiled code is, but it stops at a `select`.
 """
-
-
-def row_major(x: Array) -> Array:
-    """`x` in the usual layout, where XLA would pick one that the code around it pays for."""
-    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
 
 
 def on_its_own(function: Callable[..., Array], *arrays: Array) -> Array:

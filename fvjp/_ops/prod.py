@@ -13,9 +13,9 @@ from fvjp._core import (
     Tuned,
     canonical_dim,
     is_floating,
+    on_its_own,
     op,
     private,
-    row_major,
     rule,
     shortcut,
 )
@@ -135,11 +135,13 @@ def _in_double(
         carry, result = step(carry, *(x.astype(carry.dtype) for x in entries))
         return carry, result.astype(jnp.float32)
 
-    steps = [jnp.moveaxis(row_major(x), dim, 0) for x in arrays]
-    with jax.enable_x64():
-        carry = jnp.full(steps[0].shape[1:], start, jnp.float64)
-        y = jnp.moveaxis(lax.scan(float32_step, carry, steps, reverse=reverse)[1], 0, dim)
-    return row_major(y)
+    def scanned(*arrays: Array) -> Array:
+        steps = [jnp.moveaxis(x, dim, 0) for x in arrays]
+        with jax.enable_x64():
+            carry = jnp.full(steps[0].shape[1:], start, jnp.float64)
+            return jnp.moveaxis(lax.scan(float32_step, carry, steps, reverse=reverse)[1], 0, dim)
+
+    return on_its_own(scanned, *arrays)
 
 
 def _running_product_by_steps(x: Array, *, dim: int) -> Array:

@@ -200,7 +200,7 @@ def test_a_faulty_rule_is_told_what_is_wrong(backward, error, message):
     add = fvjp.rule(lambda a, b: a + b)
     if backward:
         add.backward(backward)
-    with pytest.raises(error, match=message):
+    with jax.check_tracer_leaks(False), pytest.raises(error, match=message):  # Its traceback leaks.
         jax.grad(lambda x: add(x, x).sum())(jnp.ones(3))
 
 
@@ -211,5 +211,8 @@ def test_closing_over_a_traced_array_is_refused(closing):
         closed.backward(lambda g, *_: g * (x if closing == "backward" else 1))
         return closed(x)
 
-    with pytest.raises(TypeError, match="pass that array as an argument"):
+    with (
+        jax.check_tracer_leaks(False),
+        pytest.raises(TypeError, match="pass that array as an argument"),
+    ):
         jax.grad(outer)(1.0)
