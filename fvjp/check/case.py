@@ -146,8 +146,8 @@ class Case:
         self.example = Point(join(arguments.inputs), cotangent, arguments.fixed)
         self.domains = self._domains()
         self.search = Search(subject, self.example, arguments.names, self.domains, rng)
-        self.ordinary = list(self.search.ordinary()) if options.search else []
         self._check_it_runs()
+        self.ordinary = [*filter(self._runs, self.search.ordinary())] if options.search else []
         usual = [self.example, *(probe.point for probe in self.ordinary)]
         self.judge = Judge(subject, usual, options.rtol, options.seed, self._oracle())
         gradients = subject.inputs.split(subject.rule(self.example).gradient)
@@ -174,13 +174,20 @@ class Case:
         """A callback raises only when it runs."""
         try:
             self.subject.own_rule(self.example)
-        except jax.errors.JaxRuntimeError as error:
+        except self.subject.refusals as error:
             cause = str(error).strip().splitlines()[-1]
             try:
                 self.subject.poisoned(self.example)
-            except jax.errors.JaxRuntimeError:
+            except self.subject.refusals:
                 raise ValueError(f"the function raised on the example inputs: {cause}") from error
             raise BrokenRule("raises", f"Its backward raises {cause}") from error
+
+    def _runs(self, probe: Probe) -> bool:
+        try:
+            self.subject.rule(probe.point)
+        except self.subject.refusals:
+            return False
+        return True
 
     def _oracle(self) -> TorchOracle | None:
         if self.options.against is None:

@@ -52,6 +52,12 @@ class Judge:
 
     def __call__(self, probe: Probe) -> Verdict:
         self.stick.reseed()  # The same point gets the same verdict.
+        try:
+            return self._judge(probe)
+        except self.subject.refusals:
+            return Verdict("skipped", probe.point)
+
+    def _judge(self, probe: Probe) -> Verdict:
         point = probe.point.pulling(np.where(self.stick.masked, 0, probe.point.cotangent))
         own = self.subject.own_rule(point)
         if not self.stick.finite(own.value):

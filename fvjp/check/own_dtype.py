@@ -9,6 +9,10 @@ from fvjp.check.verdict import Verdict
 from fvjp.check.yardstick import FLOOR, Program, Yardstick
 
 
+def _scale(stick: Yardstick, point: Point, rule: Result) -> Vector:
+    return np.abs(rule.gradient) + np.abs(point.cotangent).max() * stick.unsaturated_gradient
+
+
 def _lost(stick: Yardstick, point: Point, own: Result, rule: Result) -> Vector:
     """Where the gradient in the user's dtype is far from the same formula's in float64."""
     layout = stick.subject.inputs
@@ -17,7 +21,7 @@ def _lost(stick: Yardstick, point: Point, own: Result, rule: Result) -> Vector:
         return wrong
     # Rounding moves a few entries across kinks, so each array is judged as a whole.
     error = np.abs(own.gradient - rule.gradient) * ~stick.ignored
-    scale = np.abs(rule.gradient) + stick.floor(point) / FLOOR
+    scale = _scale(stick, point, rule)
     allowed = max(1e-2, 16 * stick.subject.eps) * scale
     lost = layout.each(np.sum, error) > layout.each(np.sum, allowed)
     return layout.spread(lost) & (error > allowed)
@@ -34,7 +38,7 @@ def judge_own_dtype(
     overflows = not np.isfinite(own.gradient[wrong]).all()
     # No rule can beat the conditioning of the function itself.
     noise = 32 * subject.eps * stick.sensitivity(truest, point).gradient
-    scale = np.abs(rule.gradient) + stick.floor(point) / FLOOR
+    scale = _scale(stick, point, rule)
     wrong &= noise < (10 * scale if overflows else np.abs(own.gradient - rule.gradient))
     if probe.extreme:  # A gradient that is itself extreme is of no use, lost or not.
         wrong &= np.abs(rule.gradient) < stick.floor(point) / FLOOR**2

@@ -137,6 +137,12 @@ class Subject:
         return with_gradient(self.own, self.count)
 
     @cached_property
+    def refusals(self) -> tuple[type[Exception], ...]:
+        """What JAX raises when a callback of this function refuses its input."""
+        calls_back = any("callback" in eqn.params for eqn in jaxprs.equations(self.rule_jaxpr))
+        return (jax.errors.JaxRuntimeError, ValueError) if calls_back else ()
+
+    @cached_property
     def rule_jaxpr(self) -> ClosedJaxpr:
         same = self.fine is self.own
         return strip(self.own_gradient if same else with_gradient(self.fine, self.count))

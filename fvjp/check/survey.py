@@ -67,10 +67,7 @@ class Survey:
                 break
 
     def _visit(self, probe: Probe) -> None:
-        try:
-            verdict = self.case.judge(probe)
-        except jax.errors.JaxRuntimeError:  # A callback refuses what is outside its domain.
-            verdict = Verdict("skipped", probe.point)
+        verdict = self.case.judge(probe)
         if verdict.kind in REMARKS:
             self.remarks.setdefault(verdict.kind, REMARKS[verdict.kind].format(probe.name))
             return

@@ -17,7 +17,7 @@ Program = Callable[..., Result]
 
 
 class Yardstick:
-    """`usual` are ordinary points, the example first: they set the size of what is negligible."""
+    """`usual` are the example, then points of unit scale: they set what is negligible."""
 
     def __init__(self, subject: Subject, usual: Sequence[Point], seed: int) -> None:
         self.subject, self.example, self.seed = subject, usual[0], seed
@@ -30,6 +30,9 @@ class Yardstick:
         self.masked = masked & ~masked.all()
         self.usual_value = self._usual(subject.outputs, [r.value for r in results])
         self.usual_gradient = self._usual(subject.inputs, [r.gradient for r in results])
+        # A saturated example makes the usual gradient tiny, but not the rounding of its terms.
+        at_unit_scale = self._usual(subject.inputs, [r.gradient for r in results[1:3] or results])
+        self.unsaturated_gradient = np.maximum(self.usual_gradient, at_unit_scale)
 
     def reseed(self) -> None:
         self.rng = np.random.default_rng(self.seed)

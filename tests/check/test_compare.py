@@ -185,6 +185,20 @@ def test_a_forward_too_noisy_to_measure_does_not_pass():
     assert not compare(paired(noisy, lambda g, y, x: 2 * g), X, search=False).ok
 
 
+def test_a_callback_may_refuse_what_is_outside_its_domain():
+    def log(x):
+        if (np.asarray(x) <= 0).any():
+            raise ValueError("not positive")
+        return np.log(x)
+
+    assert_gradients(paired(parts.on_host(log), lambda g, y, x: g / x), POSITIVE)
+
+
+def test_rounding_on_a_saturated_example_is_no_fault():
+    softmax = paired(jax.nn.softmax, lambda g, y, x: y * (g - parts.total(g * y)))
+    assert_gradients(softmax, np.float32([[-90, 0, 70, 45], [200, 0, 10, 20]]))
+
+
 def test_a_rule_that_raises_is_named():
     def backward(g, y, x):
         raise KeyError("no such thing")
