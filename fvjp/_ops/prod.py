@@ -1,11 +1,8 @@
 """Products of many entries, right with zeros and where a partial product leaves the range."""
 
 from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from fvjp._core import (
@@ -13,12 +10,11 @@ from fvjp._core import (
     Tuned,
     canonical_dim,
     is_floating,
-    on_its_own,
     op,
-    private,
     rule,
     shortcut,
 )
+from fvjp._ops import cumprod_cpu as on_cpu
 from fvjp._ops.reducing import (
     accumulable,
     exponent_of,
@@ -28,11 +24,6 @@ from fvjp._ops.reducing import (
     recurrence,
     shifted,
 )
-
-GROUP = 4
-"""Each entry is combined with up to this many. XLA's own running product uses 16, and is slower."""
-STEP_WIDTH = 16
-"""With this many rows side by side, a loop along them beats XLA's own running product."""
 
 
 def _balanced(x: Array, dim: int) -> tuple[Array, Array, Array]:
@@ -126,80 +117,11 @@ def _later_products(g: Array, y: Array, x: Array, *, dim: int) -> Array:
     return jnp.where(divides, quotient, shifted(y, dim, 1, 1) * later)
 
 
-def _in_double(
-    step: Callable[..., tuple[Array, Array]], start: float, *arrays: Array, dim: int, reverse: bool
-) -> Array:
-    """Scan along `dim` with a float64 carry, whose range makes balancing needless."""
-
-    def float32_step(carry: Array, entries: list[Array]) -> tuple[Array, Array]:
-        carry, result = step(carry, *(x.astype(carry.dtype) for x in entries))
-        return carry, result.astype(jnp.float32)
-
-    def scanned(*arrays: Array) -> Array:
-        steps = [jnp.moveaxis(x, dim, 0) for x in arrays]
-        with jax.enable_x64():
-            carry = jnp.full(steps[0].shape[1:], start, jnp.float64)
-            return jnp.moveaxis(lax.scan(float32_step, carry, steps, reverse=reverse)[1], 0, dim)
-
-    return on_its_own(scanned, *arrays)
-
-
-def _running_product_by_steps(x: Array, *, dim: int) -> Array:
-    return _in_double(lambda y, x: (y * x, y * x), 1, x, dim=dim, reverse=False)
-
-
-def _later_products_by_steps(g: Array, y: Array, x: Array, *, dim: int) -> Array:
-    def step(later: Array, g: Array, before: Array, x: Array) -> tuple[Array, Array]:
-        return (g + later) * x, (g + later) * before
-
-    return _in_double(step, 0, g, shifted(y, dim, 1, 1), x, dim=dim, reverse=True)
-
-
-def _is_wide(*arrays: Array, dim: int) -> bool:
-    x = arrays[-1]
-    return x.dtype == jnp.float32 and x.size >= STEP_WIDTH * x.shape[dim]
-
-
-def _accumulated(combine: Any, unit: float, x: Array, dim: int, reverse: bool = False) -> Array:
-    """A running sum or product: within groups, and then across their totals."""
-    before, size, after = x.shape[:dim], x.shape[dim], x.shape[dim + 1 :]
-
-    def between(place: int, value: Any, elsewhere: Any) -> list[Any]:
-        return [elsewhere] * place + [value] + [elsewhere] * len(after)
-
-    x = jnp.pad(x, between(dim, (0, -size % GROUP), (0, 0)), constant_values=unit)
-    x = x.reshape(*before, -1, GROUP, *after)
-    window = between(dim + 1, GROUP, 1)
-    padding = between(dim + 1, (0, GROUP - 1) if reverse else (GROUP - 1, 0), (0, 0))
-    y = lax.reduce_window(x, np.array(unit, x.dtype), combine, window, None, padding)
-    if size > GROUP:
-        totals = lax.index_in_dim(y, 0 if reverse else -1, dim + 1, keepdims=False)
-        running = _accumulated(combine, unit, totals, dim, reverse)
-        y = combine(y, jnp.expand_dims(shifted(running, dim, -1 if reverse else 1, unit), dim + 1))
-    return lax.slice_in_dim(y.reshape(*before, -1, *after), 0, size, axis=dim)
-
-
-def _all_normal(y: Array) -> Array:
-    low, high = (jnp.abs(private(use, y)[0]) for use in ("low", "high"))
-    return is_normal(low.min()) & is_normal(high.sum())
-
-
-def _direct_running_product(x: Array, *, dim: int) -> tuple[Array, Callable[[], Array]]:
-    y = _accumulated(lax.mul, 1, x, dim)
-    return _all_normal(y), lambda: y
-
-
-def _running_quotient(
-    g: Array, y: Array, x: Array, *, dim: int
-) -> tuple[Array, Callable[[], Array]]:
-    return _all_normal(y), lambda: _accumulated(lax.add, 0, g * y, dim, reverse=True) / x
-
-
 _running = shortcut(
-    Tuned(_running_product, _running_product_by_steps, _is_wide), _direct_running_product
+    Tuned(_running_product, on_cpu.product_by_steps, on_cpu.is_wide), on_cpu.product_in_groups
 )
 _running_gradient = shortcut(
-    Tuned(_later_products, _later_products_by_steps, _is_wide), _running_quotient
+    Tuned(_later_products, on_cpu.gradient_by_steps, on_cpu.is_wide), on_cpu.gradient_in_groups
 )
 
 
