@@ -18,11 +18,12 @@ test: $(DEV)/ready
 # The installed package on the newest JAX: from a git URL, then from a wheel, outside the checkout.
 test-newest:
 	$(NEWEST_PYTHON) -m venv --clear $(NEWEST)
-	$(NEWEST)/bin/python $(PIP) install "fvjp[test] @ git+file://$(CURDIR)"
+	$(NEWEST)/bin/python $(PIP) install "git+file://$(CURDIR)"
 	.ci/use-installed $(NEWEST)
 	$(NEWEST)/bin/python $(PIP) wheel --no-deps --wheel-dir $(NEWEST)/dist .
 	$(NEWEST)/bin/python $(PIP) install --force-reinstall --no-deps $(NEWEST)/dist/*.whl
 	.ci/use-installed $(NEWEST)
+	$(NEWEST)/bin/python $(PIP) install "$$(ls $(NEWEST)/dist/*.whl)[test]"
 	$(NEWEST)/bin/pytest -q -n logical --dist worksteal \
 		tests/core tests/tensor tests/transforms tests/test_checked.py tests/test_train.py
 
