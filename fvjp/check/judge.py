@@ -71,6 +71,8 @@ class Judge:
         verdict = self._value(point, rule, reference) or self._formula(probe, rule, reference)
         if verdict.kind in ("agrees", "convention"):
             verdict = judge_own_dtype(self.stick, probe, own, rule, self._programs()[-1]) or verdict
+        if verdict.kind in ("agrees", "convention") and self.stick.is_example(point):
+            verdict = self._drowned(probe, verdict) or verdict
         if verdict.is_fault and is_unsettled(self.stick, verdict):
             return Verdict("skipped", point)
         return self._attribute(probe, verdict) if verdict.is_fault else verdict
@@ -303,11 +305,27 @@ class Judge:
             return False
         return any(map(is_clamped_on_purpose, self._isolator.calls(point)))
 
-    def _each_alone(self, probe: Probe) -> list[tuple[Rule, str]]:
+    def _drowned(self, probe: Probe, verdict: Verdict) -> Verdict | None:
+        """A wrong rule whose share of the gradient is small, as an auxiliary loss's is."""
+        if not (self.composite and probe.special):
+            return None
+        scale = np.abs(verdict.want) + self.stick.floor(probe.point) / FLOOR
+        trace = np.abs(verdict.got - verdict.want) > 1e-10 * scale + 1e-13 * scale.max()
+        trace &= ~self.stick.ignored & ~verdict.wrong
+        if not trace.any():
+            return None
+        # A rule with several results may be meant for a function that uses only one of them.
+        alone = self._each_alone(probe, max_results=1)
+        guilty = list(dict.fromkeys(rule for rule, kind in alone if kind == "gradient"))
+        return replace(verdict, kind="gradient", wrong=trace, rules=guilty) if guilty else None
+
+    def _each_alone(self, probe: Probe, max_results: float = np.inf) -> list[tuple[Rule, str]]:
         """The verdict on each rule by itself, given the inputs that it gets at this point."""
         kinds: list[tuple[Rule, str]] = []
         size = np.abs(probe.point.cotangent).max()
         for rule, subject, x, fixed, _ in self._isolator.calls(probe.point):
+            if len(subject.outputs.sizes) > max_results:
+                continue
             point = Point(x, draw_cotangent(subject.outputs.size, self.stick.rng), fixed)
             if subject not in self.judges:
                 tame = point.at(np.tanh(x) + self.stick.rng.uniform(0, 0.2, len(x)))

@@ -31,7 +31,7 @@ def _draw_line(axes: Axes, section: Section, reference: str) -> None:
     axes.plot(x[middle], section.got[middle], "o", color=RULE, markersize=5)
     if (lost := ~np.isfinite(section.got) & (np.isfinite(section.want) | (x == x[middle]))).any():
         full_height = axes.get_xaxis_transform()
-        axes.vlines(x[lost], 0, 1, "black", ":", "rule not finite", transform=full_height)
+        axes.vlines(x[lost], 0, 1, "black", ":", label="rule not finite", transform=full_height)
     axes.set(xlabel=section.entry, ylabel=f"gradient of {section.entry}")
     axes.set_title("Along a line through the worst point", fontsize="medium")
     axes.legend(frameon=False)

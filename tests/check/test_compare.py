@@ -199,6 +199,15 @@ def test_rounding_on_a_saturated_example_is_no_fault():
     assert_gradients(softmax, np.float32([[-90, 0, 70, 45], [200, 0, 10, 20]]))
 
 
+def test_a_wrong_rule_is_found_beside_a_term_a_million_times_larger():
+    def loss(rule):
+        return lambda x: 1e3 * jnp.sum(x * x) + 1e-3 * rule(x).sum()
+
+    report = compare(loss(paired(jnp.sin, lambda g, y, x: 1.1 * g * jnp.cos(x))), X)
+    assert [rule.name for rule in report.findings[0].rules] == ["sin"]
+    assert_gradients(loss(sine), X)
+
+
 def test_a_rule_that_raises_is_named():
     def backward(g, y, x):
         raise KeyError("no such thing")
