@@ -99,6 +99,8 @@ def for_terminal(report: Report) -> RenderableType:
         table = Table(*COLUMNS, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for column in table.columns:
             column.overflow = "fold"
+        # A name stays whole unless it is very long: the description gives way first.
+        table.columns[0].no_wrap = max(len(row.name) for row in report.arguments) <= 24
         for row in report.arguments:
             texts = [Text(cell) for cell in cells(row)]
             texts[1].stylize(COLOURS.get(row.verdict, "dim"))
