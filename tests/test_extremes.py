@@ -53,6 +53,7 @@ SHIFT_FREE = {
     "var": lambda lib, x: lib.var(x, 1),
     "std": lambda lib, x: lib.std(x, 1),
     "layer_norm": lambda lib, x: lib.layer_norm(x, (WIDTH,)),
+    "layer_norm of a batch": lambda lib, x: lib.layer_norm(lib.stack([x] * 4), (WIDTH,))[1],
     "group_norm": lambda lib, x: lib.group_norm(x, 1),
     "instance_norm": lambda lib, x: lib.instance_norm(x[None])[0],
     "batch_norm": lambda lib, x: lib.batch_norm(x.T, None, None, training=True).T,

@@ -24,7 +24,7 @@ BLOCK_SCORES = 1 << 19
 BLOCK_ROWS = 256
 """More queries than this would push one head's scores out of the cache."""
 LEAST_ROWS = 128
-"""A short causal call takes smaller blocks to skip more, until the products become slow."""
+"""Many keys, or a short causal call, take fewer queries, until the products become slow."""
 CAUSAL_RUNS = 4
 """A causal call compiles a loop for each of this many key counts. Four skip 3/8 of the scores."""
 
@@ -50,15 +50,18 @@ def _joined(*runs: Array) -> Array:
 
 
 def _runs(length: int, keys: int, causal: bool) -> Iterator[_Run]:
-    most = (
-        min(max(math.ceil(length / CAUSAL_RUNS), LEAST_ROWS), BLOCK_ROWS) if causal else BLOCK_ROWS
-    )
+    wanted = min(BLOCK_SCORES // (2 * keys), math.ceil(length / CAUSAL_RUNS) if causal else length)
+    most = min(max(wanted, LEAST_ROWS), BLOCK_ROWS)
     rows = math.ceil(length / math.ceil(length / most))
     blocks, left = divmod(length, rows)
     step = math.ceil(blocks / CAUSAL_RUNS) if causal else blocks
     spans = [(first * rows, min(step, blocks - first), rows) for first in range(0, blocks, step)]
     for first, count, size in spans + ([(blocks * rows, 1, left)] if left else []):
         yield _Run(first, count, size, min(first + count * size, keys) if causal else keys)
+
+
+def _padded_to(keys: int, sums: list[Array]) -> list[Array]:
+    return [jnp.pad(x, [(0, 0), (0, 0), (0, keys - x.shape[-1])]) for x in sums]
 
 
 def _by_head(x: Array) -> Array:
@@ -88,7 +91,7 @@ def _sweep(
     size = max(size for size in range(1, most + 1) if head_count % size == 0)
 
     def over_run(
-        run: _Run, carry: Any, heads: Array, q: Array, k: Array, v: Array, each: Any
+        run: _Run, state: Any, heads: Array, q: Array, k: Array, v: Array, each: Any
     ) -> Any:
         def over_block(state: tuple[Any, list[Array]], block: Any) -> Any:
             rows, q, each = block
@@ -99,16 +102,17 @@ def _sweep(
             return (carry, [*map(jnp.add, state[1], terms)]), results
 
         rows = run.first + jnp.arange(run.blocks * run.rows).reshape(run.blocks, run.rows)
-        sums = [jnp.zeros((size, width, run.keys), widened(q.dtype)) for width in key_sums]
-        return lax.scan(over_block, (carry, sums), (rows, *jax.tree.map(run.split, (q, each))))
+        blocks = rows, *jax.tree.map(run.split, (q, each))
+        return lax.scan(over_block, (state[0], _padded_to(run.keys, state[1])), blocks)
 
     def over_heads(carry: Any, group: Any) -> Any:
-        results, sums = [], []
+        # The sums pass from run to run, so the runs take turns and share their buffers.
+        state = carry, [jnp.zeros((size, width, 0), widened(x.q.dtype)) for width in key_sums]
+        results = []
         for run in runs:
-            (carry, terms), found = over_run(run, carry, *group)
+            state, found = over_run(run, state, *group)
             results.append(found)
-            sums.append([jnp.pad(term, [(0, 0), (0, 0), (0, keys - run.keys)]) for term in terms])
-        return carry, (jax.tree.map(_joined, *results), [*map(sum, zip(*sums))])
+        return state[0], (jax.tree.map(_joined, *results), _padded_to(keys, state[1]))
 
     def grouped(x: Array) -> Array:
         return x.reshape(head_count // size, size, *x.shape[-2:])

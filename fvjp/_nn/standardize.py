@@ -1,13 +1,14 @@
 """The rules that all the norm layers share."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import Shape, fenced, private, rule, sum_to
 from fvjp._ops.moments import deviations, moments
-from fvjp._ops.reducing import count
+from fvjp._ops.reducing import by_rows, count
 
 Scaling = tuple[Array, Array, Array]
 """The mean in two parts, as in `Moments`, and the reciprocal of the standard deviation."""
@@ -22,15 +23,10 @@ def _weighted(use: str, x: Array, weight: Array | None) -> Array:
     return x if weight is None else x * private(use, weight)[0]
 
 
-@rule(has_aux=True)
-def standardize(
+@by_rows
+def _standardized(
     x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float, centre: bool
 ) -> tuple[tuple[Array, Array, Array], Scaling]:
-    """`(x − mean)/√(var + eps)·weight + bias` over `dims`, then that mean and variance.
-
-    The two statistics have no gradient. Without `centre` the mean is taken to be 0. `weight` and
-    `bias` have one shape, of the rank of `x`.
-    """
     pivot, rest, unit, square = moments(x, dims, centre, floor=math.sqrt(max(eps, 0)))
     scaled_eps = math.copysign(1, eps) * jnp.square(math.sqrt(abs(eps)) / unit)
     scaling = pivot, rest, lax.rsqrt(square + scaled_eps) / unit
@@ -39,19 +35,18 @@ def standardize(
     return (y if bias is None else y + private("y", bias)[0], *statistics), scaling
 
 
-@standardize.backward
-def _(
-    cotangents: tuple[Array, ...],
-    out: tuple[tuple[Array, ...], Scaling],
+@by_rows
+def _gradients(
+    g: Array,
+    scaling: Scaling,
     x: Array,
     weight: Array | None,
     bias: Array | None,
     *,
     dims: Shape,
-    eps: float,
     centre: bool,
 ) -> tuple[Array, Array | None, Array | None]:
-    (g,), scaling = private("gradient", cotangents[0]), out[1]
+    (g,) = private("gradient", g)
     affine = bias if weight is None else weight
     # Where the weight is constant, one pass over `x` serves all three gradients.
     inner = tuple(dim for dim in dims if affine is None or affine.shape[dim] == 1)
@@ -72,6 +67,23 @@ def _(
         None if weight is None else sum_to(along("weight"), weight.shape),
         None if bias is None else sum_to(total, bias.shape),
     )
+
+
+@rule(has_aux=True)
+def standardize(
+    x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float, centre: bool
+) -> tuple[tuple[Array, Array, Array], Scaling]:
+    """`(x − mean)/√(var + eps)·weight + bias` over `dims`, then that mean and variance.
+
+    The two statistics have no gradient. Without `centre` the mean is taken to be 0. `weight` and
+    `bias` have one shape, of the rank of `x`.
+    """
+    return _standardized(x, weight, bias, dims=dims, eps=eps, centre=centre)
+
+
+@standardize.backward
+def _(g: tuple[Array, ...], out: Any, *args: Any, dims: Shape, eps: float, centre: bool) -> Any:
+    return _gradients(g[0], out[1], *args, dims=dims, centre=centre)
 
 
 @rule

@@ -1,14 +1,20 @@
-"""What the reductions share: their dims, a sound maximum, powers of two and a recurrence."""
+"""What the reductions share: their dims and rows, a sound maximum, exponents and a recurrence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import DType, Shape, Tuned, as_dtype, default_int, is_floating
 
 Dims = int | Sequence[int] | None
+
+SPLIT_SIZE = 1 << 17
+"""XLA runs a kernel over fewer elements on one core anyway."""
 
 
 def spread(y: Array, x: Array, dims: Shape) -> Array:
@@ -36,6 +42,25 @@ def cast(x: Array, dtype: DType | None) -> Array:
 def accumulable(x: Array, dtype: DType | None) -> Array:
     """`x` in the dtype of its sum or product."""
     return x.astype(default_int()) if dtype is None and not is_floating(x.dtype) else cast(x, dtype)
+
+
+def by_rows(function: Callable[..., Any]) -> Tuned:
+    """`function(*arrays, dims=, ...)`, which the CPU runs on matrices if `dims` is the last dim.
+
+    XLA splits only the first dim over its cores, so a batch of 3 would leave one of two half idle.
+    """
+
+    def suits(*args: Any, dims: Shape, **_: Any) -> bool:
+        leads = {x.shape[:-1] for x in jax.tree.leaves(args)} - {(1,) * (args[0].ndim - 1)}
+        return args[0].ndim > 2 and dims == (args[0].ndim - 1,) and len(leads) == 1
+
+    def on_matrices(*args: Any, dims: Shape, **static: Any) -> Any:
+        shapes = jax.eval_shape(partial(function, dims=dims, **static), *args)
+        matrices = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), args)
+        results = function(*matrices, dims=(1,), **static)
+        return jax.tree.map(lambda y, like: y.reshape(like.shape), results, shapes)
+
+    return Tuned(function, on_matrices, suits, min_size=SPLIT_SIZE)
 
 
 def is_winner(x: Array, extreme: Array) -> Array:
