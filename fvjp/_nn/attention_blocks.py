@@ -60,10 +60,6 @@ def _runs(length: int, keys: int, causal: bool) -> Iterator[_Run]:
         yield _Run(first, count, size, min(first + count * size, keys) if causal else keys)
 
 
-def _padded_to(keys: int, sums: list[Array]) -> list[Array]:
-    return [jnp.pad(x, [(0, 0), (0, 0), (0, keys - x.shape[-1])]) for x in sums]
-
-
 def _by_head(x: Array) -> Array:
     return x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
 
@@ -87,11 +83,12 @@ def _sweep(
     """Visit every block. `key_sums` gives the width of each sum that a key has."""
     (head_count, length, _), keys = _by_head(x.q).shape, x.k.shape[-2]
     runs = list(_runs(length, keys, options.causal))
-    most = max(BLOCK_SCORES // (runs[0].rows * keys), 1)
+    # Two where possible: for a lone head XLA picks layouts that copy whole operands.
+    most = max(BLOCK_SCORES // (runs[0].rows * keys), 2)
     size = max(size for size in range(1, most + 1) if head_count % size == 0)
 
     def over_run(
-        run: _Run, state: Any, heads: Array, q: Array, k: Array, v: Array, each: Any
+        run: _Run, carry: Any, heads: Array, q: Array, k: Array, v: Array, each: Any
     ) -> Any:
         def over_block(state: tuple[Any, list[Array]], block: Any) -> Any:
             rows, q, each = block
@@ -102,17 +99,17 @@ def _sweep(
             return (carry, [*map(jnp.add, state[1], terms)]), results
 
         rows = run.first + jnp.arange(run.blocks * run.rows).reshape(run.blocks, run.rows)
-        blocks = rows, *jax.tree.map(run.split, (q, each))
-        return lax.scan(over_block, (state[0], _padded_to(run.keys, state[1])), blocks)
+        sums = [jnp.zeros((size, width, run.keys), widened(q.dtype)) for width in key_sums]
+        return lax.scan(over_block, (carry, sums), (rows, *jax.tree.map(run.split, (q, each))))
 
     def over_heads(carry: Any, group: Any) -> Any:
-        # The sums pass from run to run, so the runs take turns and share their buffers.
-        state = carry, [jnp.zeros((size, width, 0), widened(x.q.dtype)) for width in key_sums]
-        results = []
+        # Each run has sums of its own, so that XLA can work on several runs at once.
+        results, sums = [], []
         for run in runs:
-            state, found = over_run(run, state, *group)
+            (carry, terms), found = over_run(run, carry, *group)
             results.append(found)
-        return state[0], (jax.tree.map(_joined, *results), _padded_to(keys, state[1]))
+            sums.append([jnp.pad(term, [(0, 0), (0, 0), (0, keys - run.keys)]) for term in terms])
+        return carry, (jax.tree.map(_joined, *results), [*map(sum, zip(*sums))])
 
     def grouped(x: Array) -> Array:
         return x.reshape(head_count // size, size, *x.shape[-2:])
