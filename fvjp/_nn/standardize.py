@@ -51,14 +51,18 @@ def _gradients(
     # Where the weight is constant, one pass over `x` serves all three gradients.
     inner = tuple(dim for dim in dims if affine is None or affine.shape[dim] == 1)
 
+    def summed(terms: Array) -> Array:
+        # XLA would merge this sum into each of the later ones, and store `terms` for them.
+        return private("inner", terms.sum(inner, keepdims=True))[0] if inner else terms
+
     def along(use: str) -> Array:
-        return (g * _standard("shared" if inner else use, x, scaling)).sum(inner, keepdims=True)
+        return summed(g * _standard("shared" if inner else use, x, scaling))
 
     def mean(use: str, partial_sums: Array) -> Array:
         total = _weighted(use, partial_sums, weight).sum(dims, keepdims=True)
         return fenced(total) / count(x, dims)
 
-    total = g.sum(inner, keepdims=True)
+    total = summed(g)
     dx = _weighted("dx", g, weight) - _standard("dx", x, scaling) * mean("along", along("dx mean"))
     if centre:
         dx -= mean("total", total)
