@@ -1,7 +1,8 @@
 """Scaled dot-product attention."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,15 +22,33 @@ from fvjp._nn import attention_scores as at_once
 from fvjp._nn.attention_scores import Normalizer, Operands, Options
 from fvjp._nn.dropout import require_key
 
-
-def _exceeds_a_block(*args: Any, options: Options) -> bool:
-    x: Operands = args[-1]
-    return math.prod(x.q.shape[:-1]) * x.k.shape[-2] > by_blocks.BLOCK_SCORES
+MOST_SCORES = 1 << 28
+"""A GPU takes up to this many scores at once: a gigabyte for each array of them."""
 
 
-_attend = Tuned(at_once.attend, by_blocks.attend, _exceeds_a_block)
-_gradients = Tuned(at_once.gradients, by_blocks.gradients, _exceeds_a_block)
-_mask_gradient = Tuned(at_once.mask_gradient, by_blocks.mask_gradient, _exceeds_a_block)
+def _scores(x: Operands) -> int:
+    return math.prod(x.q.shape[:-1]) * x.k.shape[-2]
+
+
+def _tuned(whole: Callable[..., Any], blocked: Callable[..., Any]) -> Tuned:
+    """Blocks of a few heads on one CPU device, and of all heads on several or on a full GPU."""
+
+    @wraps(blocked)
+    def all_heads(*args: Any, options: Options) -> Any:
+        return blocked(*args, options=options, by_heads=False)
+
+    def plain(*args: Any, options: Options) -> Any:
+        return (whole if _scores(args[-1]) <= MOST_SCORES else all_heads)(*args, options=options)
+
+    def exceeds_a_block(*args: Any, options: Options) -> bool:
+        return _scores(args[-1]) > by_blocks.BLOCK_SCORES
+
+    return Tuned(Tuned(plain, all_heads, exceeds_a_block, shards=True), blocked, exceeds_a_block)
+
+
+_attend = _tuned(at_once.attend, by_blocks.attend)
+_gradients = _tuned(at_once.gradients, by_blocks.gradients)
+_mask_gradient = _tuned(at_once.mask_gradient, by_blocks.mask_gradient)
 
 
 @rule(has_aux=True, widen=False)
@@ -87,8 +106,8 @@ def scaled_dot_product_attention(
     """`softmax(q·kᵀ·scale + mask)·v`. A boolean mask is true where a query may attend.
 
     Dropout needs a random key: `dropout_key`, or `key` as elsewhere if the keys are passed by
-    position. On the CPU a long call goes through the scores in blocks, so its memory is linear in
-    the sequence length.
+    position. A long call goes through the scores in blocks, so its memory is linear in the
+    sequence length.
 
     Backward: `dv = pᵀ·g`, `ds = p·(dp − Σ p·dp)` with `dp = g·vᵀ`, `dq = ds·k`, `dk = dsᵀ·q`; the
     probabilities `p` are computed again. A fully masked row gives zeros and no gradient.

@@ -1,4 +1,8 @@
-"""Attention on the CPU, a block of queries at a time, so that memory is linear in the length."""
+"""Attention a block of queries at a time, so that memory is linear in the length.
+
+With `by_heads` a block also has only a few heads, and stays in a CPU's cache. Without, it keeps the
+batch dims as they are, so that they may be sharded.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -38,15 +42,14 @@ class _Run(NamedTuple):
     keys: int
 
     def split(self, x: Array) -> Array:
-        """From (heads, queries, width) to (blocks, heads, rows, width)."""
-        x = x[:, self.first : self.first + self.blocks * self.rows]
-        return x.reshape(len(x), self.blocks, self.rows, x.shape[-1]).swapaxes(0, 1)
+        """From (..., queries, width) to (blocks, ..., rows, width)."""
+        x = x[..., self.first : self.first + self.blocks * self.rows, :]
+        return jnp.moveaxis(x.reshape(*x.shape[:-2], self.blocks, self.rows, x.shape[-1]), -3, 0)
 
 
 def _joined(*runs: Array) -> Array:
     """The inverse of `_Run.split`, over all the runs."""
-    parts = [x.swapaxes(0, 1).reshape(x.shape[1], len(x) * x.shape[2], x.shape[3]) for x in runs]
-    return jnp.concatenate(parts, 1)
+    return jnp.concatenate([lax.collapse(jnp.moveaxis(x, 0, -3), -3, -1) for x in runs], -2)
 
 
 def _runs(length: int, keys: int, causal: bool) -> Iterator[_Run]:
@@ -60,16 +63,15 @@ def _runs(length: int, keys: int, causal: bool) -> Iterator[_Run]:
         yield _Run(first, count, size, min(first + count * size, keys) if causal else keys)
 
 
-def _by_head(x: Array) -> Array:
-    return x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
-
-
-def _in_mask(x: Operands, place: Place) -> tuple[Array, Array]:
-    """The index of a block's rows in the mask, once that is laid out by head."""
+def _in_mask(x: Operands, place: Place) -> tuple[Any, ...]:
+    """The index of a block's rows in the mask."""
     assert x.mask is not None
     *batch, height, _ = x.mask.shape
-    owners = jnp.broadcast_to(jnp.arange(math.prod(batch)).reshape(batch), x.q.shape[:-2])
-    return owners.ravel()[place.heads, None], place.rows if height > 1 else place.rows[:1] * 0
+    rows = place.rows if height > 1 else place.rows[:1] * 0
+    if len(place.heads) == math.prod(x.q.shape[:-2]):
+        return ..., rows, slice(None)
+    owners = jnp.unravel_index(place.heads[:, None], x.q.shape[:-2])
+    return *(owner % size for owner, size in zip(owners, batch)), rows
 
 
 Visit = Callable[[Any, Operands, Any, Place], tuple[Any, Any, list[Array]]]
@@ -78,14 +80,17 @@ results for its queries, and terms of sums for the keys, which lie along their l
 
 
 def _sweep(
-    visit: Visit, carry: Any, x: Operands, each: Any, key_sums: list[int], options: Options
+    visit: Visit,
+    carry: Any,
+    x: Operands,
+    each: Any,
+    key_sums: list[int],
+    options: Options,
+    by_heads: bool,
 ) -> tuple[Any, Any, list[Array]]:
     """Visit every block. `key_sums` gives the width of each sum that a key has."""
-    (head_count, length, _), keys = _by_head(x.q).shape, x.k.shape[-2]
+    head_count, length, keys = math.prod(x.q.shape[:-2]), x.q.shape[-2], x.k.shape[-2]
     runs = list(_runs(length, keys, options.causal))
-    # Two where possible: for a lone head XLA picks layouts that copy whole operands.
-    most = max(BLOCK_SCORES // (runs[0].rows * keys), 2)
-    size = max(size for size in range(1, most + 1) if head_count % size == 0)
 
     def over_run(
         run: _Run, carry: Any, heads: Array, q: Array, k: Array, v: Array, each: Any
@@ -93,13 +98,14 @@ def _sweep(
         def over_block(state: tuple[Any, list[Array]], block: Any) -> Any:
             rows, q, each = block
             place = Place(heads, rows, jnp.arange(run.keys))
-            mask = None if x.mask is None else _by_head(x.mask)[_in_mask(x, place)]
-            part = Operands(q, k[:, : run.keys], v[:, : run.keys], mask, x.rng)
+            mask = None if x.mask is None else x.mask[_in_mask(x, place)]
+            part = Operands(q, k[..., : run.keys, :], v[..., : run.keys, :], mask, x.rng)
             carry, results, terms = visit(state[0], part, each, place)
             return (carry, [*map(jnp.add, state[1], terms)]), results
 
         rows = run.first + jnp.arange(run.blocks * run.rows).reshape(run.blocks, run.rows)
-        sums = [jnp.zeros((size, width, run.keys), widened(q.dtype)) for width in key_sums]
+        shapes = [(*q.shape[:-2], width, run.keys) for width in key_sums]
+        sums = [jnp.zeros_like(q, widened(q.dtype), shape) for shape in shapes]
         return lax.scan(over_block, (carry, sums), (rows, *jax.tree.map(run.split, (q, each))))
 
     def over_heads(carry: Any, group: Any) -> Any:
@@ -108,28 +114,32 @@ def _sweep(
         for run in runs:
             (carry, terms), found = over_run(run, carry, *group)
             results.append(found)
-            sums.append([jnp.pad(term, [(0, 0), (0, 0), (0, keys - run.keys)]) for term in terms])
+            unseen = [(0, 0)] * (group[1].ndim - 1) + [(0, keys - run.keys)]
+            sums.append([jnp.pad(term, unseen) for term in terms])
         return carry, (jax.tree.map(_joined, *results), [*map(sum, zip(*sums))])
 
-    def grouped(x: Array) -> Array:
-        return x.reshape(head_count // size, size, *x.shape[-2:])
+    # Two where possible: for a lone head XLA picks layouts that copy whole operands.
+    most = max(BLOCK_SCORES // (runs[0].rows * keys), 2)
+    heads, operands = jnp.arange(head_count), (x.q, x.k, x.v, each)
+    if not by_heads or head_count <= most:
+        carry, found = over_heads(carry, (heads, *operands))
+        return carry, *found
 
-    heads = jnp.arange(head_count).reshape(-1, size)
-    carry, found = lax.scan(
-        over_heads, carry, (heads, *jax.tree.map(grouped, (x.q, x.k, x.v, each)))
-    )
+    size = max(size for size in range(1, most + 1) if head_count % size == 0)
+    groups = jax.tree.map(lambda y: y.reshape(head_count // size, size, *y.shape[-2:]), operands)
+    carry, found = lax.scan(over_heads, carry, (heads.reshape(-1, size), *groups))
     return carry, *jax.tree.map(lambda y: y.reshape(x.q.shape[:-2] + y.shape[2:]), found)
 
 
-def attend(x: Operands, *, options: Options) -> tuple[Array, Normalizer]:
+def attend(x: Operands, *, options: Options, by_heads: bool = True) -> tuple[Array, Normalizer]:
     def visit(carry: None, part: Operands, each: None, place: Place) -> Any:
         return None, attend_at(place, part, options), []
 
-    return _sweep(visit, None, x, None, [], options)[1]
+    return _sweep(visit, None, x, None, [], options, by_heads)[1]
 
 
 def gradients(
-    g: Array, normalizer: Normalizer, x: Operands, *, options: Options
+    g: Array, normalizer: Normalizer, x: Operands, *, options: Options, by_heads: bool = True
 ) -> tuple[Array, ...]:
     def visit(carry: None, part: Operands, each: Any, place: Place) -> Any:
         p, ds = pull_back(each[0], each[1], place, part, options)
@@ -139,11 +149,13 @@ def gradients(
         return None, dot(ds, part.k, dtype), [dot(q_t, ds, dtype), dot(g_t, p, dtype)]
 
     widths = [x.k.shape[-1], x.v.shape[-1]]
-    _, dq, (dk_t, dv_t) = _sweep(visit, None, x, (g, normalizer), widths, options)
+    _, dq, (dk_t, dv_t) = _sweep(visit, None, x, (g, normalizer), widths, options, by_heads)
     return dq * options.scale, dk_t.mT * options.scale, dv_t.mT
 
 
-def mask_gradient(g: Array, normalizer: Normalizer, x: Operands, *, options: Options) -> Array:
+def mask_gradient(
+    g: Array, normalizer: Normalizer, x: Operands, *, options: Options, by_heads: bool = True
+) -> Array:
     assert x.mask is not None
 
     def visit(grad: Array, part: Operands, each: Any, place: Place) -> Any:
@@ -151,5 +163,5 @@ def mask_gradient(g: Array, normalizer: Normalizer, x: Operands, *, options: Opt
         _, ds = pull_back(each[0], each[1], place, part, options)
         return grad.at[_in_mask(x, place)].add(sum_to(ds, part.mask.shape)), None, []
 
-    start = jnp.zeros(_by_head(x.mask).shape, widened(x.q.dtype))
-    return _sweep(visit, start, x, (g, normalizer), [], options)[0].reshape(x.mask.shape)
+    start = jnp.zeros_like(x.mask, widened(x.q.dtype))
+    return _sweep(visit, start, x, (g, normalizer), [], options, by_heads)[0]

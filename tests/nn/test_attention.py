@@ -1,9 +1,14 @@
 """Attention by blocks equals attention at once, and holds only a block of the scores."""
 
+import math
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
 
 import fvjp
 from fvjp._nn import attention_blocks, attention_scores
@@ -26,7 +31,10 @@ def normal(*shape, seed=0):
         (9, 7, normal(1, 1, 9, 1), False, 0),
     ],
 )
-def test_the_blocks_equal_the_plain_formula(monkeypatch, length, keys, mask, causal, dropout):
+@pytest.mark.parametrize("by_heads", [True, False])
+def test_the_blocks_equal_the_plain_formula(
+    monkeypatch, length, keys, mask, causal, dropout, by_heads
+):
     for name, size in {"BLOCK_ROWS": 4, "LEAST_ROWS": 2, "BLOCK_SCORES": 70}.items():
         monkeypatch.setattr(attention_blocks, name, size)
     q, k, v = normal(2, 3, length, 5), normal(2, 3, keys, 5, seed=1), normal(2, 3, keys, 3)
@@ -36,9 +44,10 @@ def test_the_blocks_equal_the_plain_formula(monkeypatch, length, keys, mask, cau
     has_gradient = mask is not None and mask.dtype != bool
 
     def run(path):
-        found = path.attend(x, options=options)
+        static = {"options": options} | ({"by_heads": by_heads} if path is attention_blocks else {})
+        found = path.attend(x, **static)
         pulls = [path.gradients, *[path.mask_gradient] * has_gradient]
-        return jax.tree.leaves((found, [pull(g, found[1], x, options=options) for pull in pulls]))
+        return jax.tree.leaves((found, [pull(g, found[1], x, **static) for pull in pulls]))
 
     plain, blocked = (
         jax.jit(run, static_argnums=0)(p) for p in (attention_scores, attention_blocks)
@@ -74,18 +83,49 @@ def test_the_scale_may_be_traced():
     np.testing.assert_allclose(jax.jit(attended)(0.3), attended(0.3), 1e-5)
 
 
-def temporary_bytes(loss, *shapes):
-    arrays = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
-    step = jax.jit(jax.grad(loss, tuple(range(len(shapes)))))
-    return step.lower(*arrays).compile().memory_analysis().temp_size_in_bytes
+def step(**options):
+    def loss(*operands):
+        return jnp.sin(fvjp.scaled_dot_product_attention(*operands, **options)).sum()
+
+    return lambda *operands: jax.grad(loss, range(len(operands)))(*operands)
+
+
+def temporary_bytes(function, length, sharding=None):
+    q = jax.ShapeDtypeStruct((2, 2, length, 32), "float32", sharding=sharding)
+    return jax.jit(function).lower(q, q, q).compile().memory_analysis().temp_size_in_bytes
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the blocks are the CPU's")
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_memory_is_linear_in_the_sequence_length(is_causal):
-    def loss(*qkv):
-        return fvjp.scaled_dot_product_attention(*qkv, is_causal=is_causal).sum()
-
-    short, long = (temporary_bytes(loss, *[(1, 2, length, 32)] * 3) for length in (2048, 8192))
+    short, long = (temporary_bytes(step(is_causal=is_causal), length) for length in (2048, 8192))
     assert long <= 4.2 * short
-    assert long < 2 * 8192**2 * 4 / 4
+    assert long < 8192**2 * 4 / 2
+
+
+@pytest.mark.parametrize("how", ["automatic", "explicit", "shard_map"])
+def test_sharded_heads_stay_put_and_hold_only_a_block_of_their_scores(how):
+    kind = AxisType.Explicit if how == "explicit" else AxisType.Auto
+    mesh = jax.make_mesh((2, 2), ("batch", "heads"), (kind,) * 2, devices=jax.devices("cpu"))
+    split = NamedSharding(mesh, P("batch", "heads"))
+
+    def on_mesh(function):
+        specs = {"in_specs": split.spec, "out_specs": split.spec}
+        return jax.shard_map(function, mesh=mesh, **specs) if how == "shard_map" else function
+
+    operands = [normal(2, 2, 771, 8, seed=seed) for seed in range(3)] + [normal(2, 2, 771, 771)]
+    wanted = jax.device_get(jax.jit(step())(*operands))
+    with jax.set_mesh(mesh):
+        assert temporary_bytes(on_mesh(step(is_causal=True)), 8192, split) < 8192**2 * 4 / 4
+        operands = jax.device_put(operands, split)
+        compiled = jax.jit(on_mesh(step())).lower(*operands).compile()
+    assert not re.findall(r"all-gather|all-to-all|all-reduce|collective-", compiled.as_text())
+    for got, want in zip(compiled(*operands), wanted, strict=True):
+        np.testing.assert_allclose(got, want, 1e-4, 1e-5)
+
+
+def test_a_gpu_takes_blocks_where_the_scores_would_fill_it():
+    q = jax.ShapeDtypeStruct((1, 12, 16384, 64), "bfloat16")
+    program = jax.export.export(jax.jit(step(is_causal=True)), platforms=["cuda"])(q, q, q)
+    shapes = re.findall(r"tensor<((?:\d+x)+)", program.mlir_module())
+    assert max(math.prod(map(int, shape.split("x")[:-1])) for shape in shapes) <= 12 * 256 * 16384
