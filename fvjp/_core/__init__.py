@@ -26,7 +26,7 @@ from fvjp._core.dtypes import (
     result_type,
     widened,
 )
-from fvjp._core.fusion import fenced, on_its_own, private, shortcut, sums_in_one_pass
+from fvjp._core.fusion import everywhere, fenced, on_its_own, private, shortcut, sums_in_one_pass
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.registry import OPS, op
 from fvjp._core.rule import Rule, folded, rule
@@ -48,6 +48,7 @@ __all__ = [
     "canonical_dims",
     "check_indices",
     "default_int",
+    "everywhere",
     "fenced",
     "folded",
     "is_floating",

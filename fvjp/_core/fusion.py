@@ -92,18 +92,19 @@ def shortcut(
 
     def cpu(*args: Any, **static: Any) -> Any:
         holds, finish = quick(*args, **static)
-        return jax.lax.cond(_everywhere(holds), finish, lambda: careful(*args, **static))
+        return jax.lax.cond(everywhere(holds), finish, lambda: careful(*args, **static))
 
     cpu.__name__ = quick.__name__
     return Tuned(careful, cpu, shards=True, min_size=SHORTCUT_SIZE)
 
 
 @jax.custom_batching.custom_vmap
-def _everywhere(mask: Array) -> Array:
+def everywhere(mask: Array) -> Array:
+    """`mask.all()`, to choose a path by: under `vmap` it is one answer for the whole batch."""
     return mask.all()
 
 
-@_everywhere.def_vmap
+@everywhere.def_vmap
 def _(size: int, mapped: list[bool], mask: Array) -> tuple[Array, bool]:
-    # One answer for the whole batch: `vmap` would turn a mapped `cond` into both its branches.
-    return _everywhere(mask), False
+    # `vmap` would turn a mapped `cond` into both its branches.
+    return everywhere(mask), False

@@ -99,7 +99,7 @@ _unpool = Tuned(
 )
 
 
-@rule(widen=False)
+@rule(widen=False, batch=(0,))
 def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
     """For small windows: the maxima, and each winner's place in its window, in one byte."""
     reads = list(read_taps(x, window, _lowest(x)))

@@ -3,6 +3,7 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -54,6 +55,45 @@ def test_linear_cross_entropy_equals_its_two_halves(rows, reduction):
     got, want = (jax.jit(jax.value_and_grad(f, (0, 1)))(x, W) for f in (fused, halves))
     for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want)):
         np.testing.assert_allclose(a, b, 1e-4, 1e-5 * np.abs(np.nan_to_num(b)).max(initial=0))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+@pytest.mark.parametrize(
+    "combined",
+    [jnp.mean, lambda each: -each[1], lambda each: jnp.log(each).sum(), lambda each: 0 * each[0]],
+    ids=["as guessed", "one example", "unevenly", "not at all"],
+)
+def test_mapped_linear_cross_entropy_is_right_for_any_cotangent(reduction, combined):
+    rng = np.random.default_rng(0)
+    x, bias = rng.standard_normal((3, 7, 4), "float32"), rng.standard_normal(len(W), "float32")
+    target = np.tril(rng.integers(1, 4, (3, 7)), 2)  # Each example ignores another number of rows.
+    options = {"reduction": reduction, "ignore_index": 0}
+
+    def fused(x, w, bias, target):
+        return fvjp.linear_cross_entropy(x, w, target, linear_bias=bias, **options)
+
+    def halves(x, w, bias, target):
+        return fvjp.cross_entropy(x @ w.T + bias, target, **options)
+
+    def derivatives(each):
+        def loss(*args):
+            return combined(jax.vmap(each, (0, None, None, 0))(*args, target))
+
+        return jax.jvp(jax.value_and_grad(loss, (0, 1, 2)), (x, W, bias), (x, W, bias)), (
+            jax.grad(loss, (0, 1, 2))(x, W, bias)
+        )
+
+    got, want = (
+        jax.tree.leaves(jax.jit(derivatives, static_argnums=0)(f)) for f in (fused, halves)
+    )
+    for a, b in zip(got, want, strict=True):
+        np.testing.assert_allclose(a, b, 1e-4, 1e-5)
+
+
+def test_a_loss_scale_keeps_linear_cross_entropys_small_float16_gradients():
+    x, w = np.ones((4096, 1), "float16"), np.array([[0], [-10]], "float16")
+    grad = jax.grad(lambda x: 4096 * fvjp.linear_cross_entropy(x, w, np.zeros(4096, int)))(x)
+    np.testing.assert_allclose(grad, -10 / (1 + np.exp(10)), 5e-3)
 
 
 @pytest.mark.parametrize(
