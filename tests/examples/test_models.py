@@ -1,5 +1,6 @@
 """The ported models against PyTorch: tiny random ones always, the published ones on request."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -112,8 +113,32 @@ def test_loss_and_every_gradient_equal_pytorchs_in_float64(x64, make):
     assert value.item() == pytest.approx(their_value, abs=1e-11) and worst < 1e-10
 
 
+@pytest.fixture
+def same_relus(monkeypatch):
+    """PyTorch's relus let through what fvjp's did.
+
+    Of ResNet's millions of relu inputs, a few lie within rounding of 0, where either side is right.
+    One that lands on the other side would move the earlier layers' gradients by about 1e-4.
+    """
+    masks, turns, relu = [], itertools.count(), fvjp.Tensor.relu
+
+    def ours(x):
+        jax.debug.callback(masks.append, x.data > 0, ordered=True)
+        return relu(x)
+
+    def theirs(x, inplace=False):
+        jax.effects_barrier()
+        mask = torch.tensor(np.array(masks[next(turns) % len(masks)]))
+        assert (x[mask != (x > 0)].abs() < 1e-4).all()
+        return x * mask
+
+    monkeypatch.setattr(fvjp.Tensor, "relu", ours)
+    monkeypatch.setattr(torch.Tensor, "relu", theirs)
+    monkeypatch.setattr(torch.nn.functional, "relu", theirs)
+
+
 @pytest.mark.parametrize("make", PUBLISHED)
-def test_float32_gradients_are_as_near_the_exact_ones_as_pytorchs(make):
+def test_float32_gradients_are_as_near_the_exact_ones_as_pytorchs(make, same_relus):
     model = make().cast("float32")
     (value, grads), (their_value, their_grads) = model.our_gradients(), model.their_gradients()
     with jax.enable_x64():
@@ -123,10 +148,7 @@ def test_float32_gradients_are_as_near_the_exact_ones_as_pytorchs(make):
     )
     print(f"loss {abs(value.item() - their_value):.1e}, median and worst {ours}, theirs {theirs}")
     assert value.item() == pytest.approx(their_value, abs=1e-4)
-    assert ours[0] < 4 * theirs[0]
-    # Of ResNet's millions of relu inputs, a few lie within rounding of 0. One that lands on the
-    # other side moves the gradients of the layers before it by about 1e-4.
-    assert ours[1] < (1e-3 if make is resnet18 else 4 * theirs[1])
+    assert (ours < 4 * theirs).all()
 
 
 @pytest.mark.parametrize("make", TINY + PUBLISHED)
