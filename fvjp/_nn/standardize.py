@@ -55,20 +55,17 @@ def _gradients(
         # XLA would merge this sum into each of the later ones, and store `terms` for them.
         return private("inner", terms.sum(inner, keepdims=True))[0] if inner else terms
 
-    def along(use: str) -> Array:
-        return summed(g * _standard("shared" if inner else use, x, scaling))
-
     def mean(use: str, partial_sums: Array) -> Array:
         total = _weighted(use, partial_sums, weight).sum(dims, keepdims=True)
         return fenced(total) / count(x, dims)
 
-    total = summed(g)
-    dx = _weighted("dx", g, weight) - _standard("dx", x, scaling) * mean("along", along("dx mean"))
+    total, along = summed(g), summed(g * _standard("along", x, scaling))
+    dx = _weighted("dx", g, weight) - _standard("dx", x, scaling) * mean("along", along)
     if centre:
         dx -= mean("total", total)
     return (
         dx * private("dx scale", scaling[2])[0],
-        None if weight is None else sum_to(along("weight"), weight.shape),
+        None if weight is None else sum_to(along, weight.shape),
         None if bias is None else sum_to(total, bias.shape),
     )
 

@@ -69,6 +69,10 @@ class Conversions(Box):
         data = self.data if dtype is None else _cast(self.data, dtype)
         return type(self)(placed(jnp.copy(data) if copy else data, device))
 
+    def type(self, dtype: DType, non_blocking: builtins.bool = False) -> Self:
+        """The tensor in `dtype`, as from `to`."""
+        return self.to(dtype=dtype)
+
     def cpu(self) -> Self:
         return self.to("cpu")
 

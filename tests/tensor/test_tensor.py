@@ -109,6 +109,7 @@ def test_to_takes_a_dtype_a_device_or_a_tensor():
     moved = x.to("cpu:1", fvjp.float16)
     for y in (moved, x.to(device=second, dtype="float16"), x.to(moved)):
         assert (y.device, y.dtype) == (second, fvjp.float16)
+    assert x.type(moved.dtype).dtype == fvjp.float16
     assert fvjp.grad(lambda x: x.to(fvjp.bfloat16).sum())(x).dtype == fvjp.float32
     with pytest.raises(ValueError, match="no device 'cpu:9'"):
         x.to("cpu:9")
