@@ -55,7 +55,7 @@ compiled code is, but it stops at a `select`.
 """
 
 
-def on_its_own(function: Callable[..., Array], *arrays: Array) -> Array:
+def on_its_own(function: Callable[..., Array], *arrays: Any) -> Array:
     """`function(*arrays)`, as a call that XLA does not inline. For a `Tuned` CPU path.
 
     Otherwise it repeats the cheap work that made an operand in each kernel that reads it, and
@@ -64,7 +64,7 @@ def on_its_own(function: Callable[..., Array], *arrays: Array) -> Array:
     """
 
     @jax.jit
-    def call(*arrays: Array) -> Array:
+    def call(*arrays: Any) -> Array:
         # Without the reshape, a last transpose would become the result's layout, at its readers'
         # cost. A layout constraint would say so too, but cannot be exported.
         return function(*arrays)[None]

@@ -10,6 +10,9 @@ from fvjp._core import Shape, op, require_floating, widened
 from fvjp._nn.standardize import rescale, standardize
 from fvjp._ops.reducing import count
 
+NARROW = 16
+"""Images up to this wide make the CPU's loops slow, and are small enough to be stored once more."""
+
 
 def _check(input: Array, shape: Shape, **parameters: Array | None) -> None:
     require_floating(input=input, **parameters)
@@ -89,6 +92,10 @@ def _channels(input: Array) -> int:
     return input.shape[1]
 
 
+def _is_narrow(input: Array) -> bool:
+    return input.shape[-1] <= NARROW < math.prod(input.shape[2:])
+
+
 @op
 def group_norm(
     input: Array,
@@ -110,7 +117,9 @@ def group_norm(
     groups = (num_groups, channels // num_groups)
     x = input.reshape(len(input), *groups, math.prod(input.shape[2:]))
     weight, bias = _shaped((1, *groups, 1), weight, bias)
-    y, _, _ = standardize(x, weight, bias, dims=(2, 3), eps=eps, centre=True)
+    y, _, _ = standardize(
+        x, weight, bias, dims=(2, 3), eps=eps, centre=True, narrow=_is_narrow(input)
+    )
     return y.reshape(input.shape).astype(input.dtype)
 
 
@@ -152,7 +161,9 @@ def _per_channel(
         raise ValueError(
             f"training needs more than one value per channel, but input has shape {input.shape}"
         )
-    y, mean, var = standardize(x, weight, bias, dims=dims, eps=eps, centre=True)
+    y, mean, var = standardize(
+        x, weight, bias, dims=dims, eps=eps, centre=True, narrow=_is_narrow(input)
+    )
     if running_mean is None or running_var is None:
         return restored(y)
 

@@ -1,14 +1,15 @@
 """The rules that all the norm layers share."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import Shape, fenced, private, rule, sum_to
+from fvjp._core import Shape, Tuned, fenced, on_its_own, private, rule, sum_to
 from fvjp._ops.moments import deviations, moments
-from fvjp._ops.reducing import by_rows, count
+from fvjp._ops.reducing import SPLIT_SIZE, by_rows, count
 
 Scaling = tuple[Array, Array, Array]
 """The mean in two parts, as in `Moments`, and the reciprocal of the standard deviation."""
@@ -23,16 +24,43 @@ def _weighted(use: str, x: Array, weight: Array | None) -> Array:
     return x if weight is None else x * private(use, weight)[0]
 
 
+def _result(x: Array, scaling: Scaling, weight: Array | None, bias: Array | None) -> Array:
+    y = _weighted("y", _standard("y", x, scaling), weight)
+    return y if bias is None else y + private("y", bias)[0]
+
+
+def _input_gradient(
+    g: Array, x: Array, scaling: Scaling, weight: Array | None, along: Array, mean: Array | None
+) -> Array:
+    dx = _weighted("dx", g, weight) - _standard("dx", x, scaling) * along
+    return (dx if mean is None else dx - mean) * private("dx scale", scaling[2])[0]
+
+
+def _kernel(function: Callable[..., Array], narrow: bool) -> Callable[..., Array]:
+    """Fused with a reshape to narrow images, a kernel would loop over their rows, not vectors."""
+
+    def alone(*args: Any) -> Array:
+        return on_its_own(function, *args)
+
+    return Tuned(function, alone, min_size=SPLIT_SIZE) if narrow else function
+
+
 @by_rows
 def _standardized(
-    x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float, centre: bool
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    dims: Shape,
+    eps: float,
+    centre: bool,
+    narrow: bool,
 ) -> tuple[tuple[Array, Array, Array], Scaling]:
     pivot, rest, unit, square = moments(x, dims, centre, floor=math.sqrt(max(eps, 0)))
     scaled_eps = math.copysign(1, eps) * jnp.square(math.sqrt(abs(eps)) / unit)
     scaling = pivot, rest, lax.rsqrt(square + scaled_eps) / unit
-    y = _weighted("y", _standard("y", x, scaling), weight)
     statistics = lax.stop_gradient((pivot + rest, square * unit * unit))
-    return (y if bias is None else y + private("y", bias)[0], *statistics), scaling
+    return (_kernel(_result, narrow)(x, scaling, weight, bias), *statistics), scaling
 
 
 @by_rows
@@ -45,6 +73,7 @@ def _gradients(
     *,
     dims: Shape,
     centre: bool,
+    narrow: bool,
 ) -> tuple[Array, Array | None, Array | None]:
     (g,) = private("gradient", g)
     affine = bias if weight is None else weight
@@ -60,11 +89,9 @@ def _gradients(
         return fenced(total) / count(x, dims)
 
     total, along = summed(g), summed(g * _standard("along", x, scaling))
-    dx = _weighted("dx", g, weight) - _standard("dx", x, scaling) * mean("along", along)
-    if centre:
-        dx -= mean("total", total)
+    means = mean("along", along), mean("total", total) if centre else None
     return (
-        dx * private("dx scale", scaling[2])[0],
+        _kernel(_input_gradient, narrow)(g, x, scaling, weight, *means),
         None if weight is None else sum_to(along, weight.shape),
         None if bias is None else sum_to(total, bias.shape),
     )
@@ -72,19 +99,26 @@ def _gradients(
 
 @rule(has_aux=True)
 def standardize(
-    x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float, centre: bool
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    dims: Shape,
+    eps: float,
+    centre: bool,
+    narrow: bool = False,
 ) -> tuple[tuple[Array, Array, Array], Scaling]:
     """`(x − mean)/√(var + eps)·weight + bias` over `dims`, then that mean and variance.
 
     The two statistics have no gradient. Without `centre` the mean is taken to be 0. `weight` and
-    `bias` have one shape, of the rank of `x`.
+    `bias` have one shape, of the rank of `x`. `narrow` says that the last dim holds narrow images.
     """
-    return _standardized(x, weight, bias, dims=dims, eps=eps, centre=centre)
+    return _standardized(x, weight, bias, dims=dims, eps=eps, centre=centre, narrow=narrow)
 
 
 @standardize.backward
-def _(g: tuple[Array, ...], out: Any, *args: Any, dims: Shape, eps: float, centre: bool) -> Any:
-    return _gradients(g[0], out[1], *args, dims=dims, centre=centre)
+def _(g: tuple[Array, ...], out: Any, *args: Any, eps: float, **static: Any) -> Any:
+    return _gradients(g[0], out[1], *args, **static)
 
 
 @rule
