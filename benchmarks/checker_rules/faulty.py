@@ -122,6 +122,18 @@ REGIONS = {
     "eps added to a denominator": entry(jnp.log, lambda g, y, x: g / (x + 1e-7), POSITIVE),
     "slope clipped at 1000": entry(jnp.square, lambda g, y, x: g * jnp.clip(2 * x, -1000, 1000)),
     "series used far from zero": entry(jnp.sin, lambda g, y, x: g * (1 - x * x / 2), X / 100),
+    "mask forgotten": entry(
+        lambda x, mask: x * mask, lambda g, y, x, mask: (g, None), X, np.ones(X.shape, bool)
+    ),
+    "masked mean of an empty row": entry(
+        parts.masked_mean, lambda g, y, x, mask: (g * mask / total(mask), None), X, parts.PADDING
+    ),
+    "ignored label forgotten": entry(
+        parts.surprise,
+        lambda g, y, *args: (g * parts.surprise_slope(*args), None),
+        X,
+        np.arange(1, 4),
+    ),
     "repeated indices overwrite": entry(
         lambda x, i: x[i],
         lambda g, y, x, i: (jnp.zeros_like(x).at[i].set(g), None),

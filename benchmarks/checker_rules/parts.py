@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from benchmarks.checker_rules.entry import Function, normal, paired
@@ -94,6 +95,23 @@ def pool_backward(g: Array, y: Array, x: Array) -> Array:
     winners = (x == spread(y)).astype(x.dtype)
     counts = lax.reduce_window(winners, 0.0, lax.add, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
     return winners * spread(g / counts)
+
+
+PADDING = np.arange(4) < np.array([[4], [2], [3]])
+
+
+def masked_mean(x: Array, mask: Array) -> Array:
+    return total(x * mask) / jnp.maximum(total(mask), 1)
+
+
+def surprise(x: Array, labels: Array) -> Array:
+    """Cross-entropy, with PyTorch's label for a row to ignore."""
+    found = -total(jax.nn.log_softmax(x) * jax.nn.one_hot(labels, x.shape[-1]))
+    return jnp.where(labels[:, None] == -100, 0, found)
+
+
+def surprise_slope(x: Array, labels: Array) -> Array:
+    return jax.nn.softmax(x) - jax.nn.one_hot(labels, x.shape[-1])
 
 
 def small_cnn(backward_of_pool: Function) -> tuple[Function, tuple[Any, ...]]:

@@ -201,6 +201,30 @@ STRUCTURE = {
     "inverse permutation": entry(
         lambda x, i: x[i], lambda g, y, x, i: (g[jnp.argsort(i)], None), X, np.array([2, 0, 1])
     ),
+    "masked mean": entry(
+        parts.masked_mean,
+        lambda g, y, x, mask: (g * mask / jnp.maximum(total(mask), 1), None),
+        X,
+        parts.PADDING,
+    ),
+    "one-hot mask": entry(
+        lambda x, mask: total(x * mask),
+        lambda g, y, x, mask: (g * jax.nn.one_hot(mask.argmax(-1), 4), None),
+        X,
+        np.eye(3, 4, 1, bool),
+    ),
+    "causal mask": entry(
+        lambda x, mask: x * mask,
+        lambda g, y, x, mask: (jnp.tril(g), None),
+        X,
+        np.tri(3, 4, 0, bool),
+    ),
+    "ignored label": entry(
+        parts.surprise,
+        lambda g, y, x, i: (g * (i[:, None] != -100) * parts.surprise_slope(x, i), None),
+        X,
+        np.arange(1, 4),
+    ),
     "nondiff_argnums": Entry(leaky, (X, 0.1)),
     "keys, masks, integers and None": Entry(
         masked_dropout, ({"x": X, "key": jax.random.key(0), "mask": Y > -1, "rows": 2, "_": None},)

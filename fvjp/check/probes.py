@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from fvjp.check import jaxprs
+from fvjp.check.discrete import variations
 from fvjp.check.subject import Point, Subject, Vector, join
 
 Bounds = tuple[float, float]
@@ -73,7 +73,8 @@ class Search:
             yield Probe(name, self.example.pulling(self.subject.outputs.rounded(cotangent)))
 
     def hard(self) -> Iterator[Probe]:
-        yield from self._repeated_indices()
+        for name, fixed in variations(self.subject, self.example.fixed):
+            yield Probe(name, replace(self.example, fixed=fixed))
         for chosen, where in self._targets():
             for name, change in self._signs().items():
                 yield self._probe(name + where, change, chosen)
@@ -221,25 +222,6 @@ class Search:
         if self.base[0].size:
             alone[0] = c * self._one(self.base[0])
             yield self._assemble(f"one input of {c:g} among zeros", alone, special=True)
-
-    def _repeated_indices(self) -> Iterator[Probe]:
-        fixed = [self._repeat(array) for array in self.example.fixed]
-        changed = any(new is not old for new, old in zip(fixed, self.example.fixed))
-        if changed and not jaxprs.needs_distinct_indices(self.subject.stripped):
-            yield Probe("repeated indices", replace(self.example, fixed=fixed))
-
-    @staticmethod
-    def _repeat(array: Any) -> Any:
-        """Every other index copied from the one before, which keeps sorted indices sorted."""
-        if not jnp.issubdtype(array.dtype, jnp.signedinteger) or array.size < 2:
-            return array
-        indices = np.array(array)
-        last = indices.shape[-1]
-        if last > 1 and (np.sort(indices) == np.arange(last)).all():
-            return array  # A permutation, which a rule may rely on.
-        rows = indices.reshape(-1, last if last > 1 else indices.size)
-        rows[:, 1::2] = rows[:, :-1:2]
-        return indices
 
     def _probe(
         self, name: str, change: Change, chosen: Sequence[int] | None = None, special: bool = False
