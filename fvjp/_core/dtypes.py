@@ -75,6 +75,14 @@ def result_type(*operands: Array | float, floating: bool = False) -> np.dtype[An
         return as_dtype(reduce(jnp.promote_types, deciding))
 
 
+def converted(x: Array, dtype: DType) -> Array:
+    """`x` in `dtype`."""
+    if x.dtype == np.bool_ and is_floating(dtype):
+        # XLA makes a selection of a product with a converted bool, and `nan·False` would be 0.
+        x = jax.lax.convert_element_type(x, np.uint8)
+    return jax.lax.convert_element_type(x, dtype)
+
+
 def promote(*operands: Array | float, floating: bool = False) -> list[Array]:
     """The operands in their `result_type`.
 
@@ -88,7 +96,7 @@ def promote(*operands: Array | float, floating: bool = False) -> list[Array]:
             x = jnp.asarray(float(x) if is_floating(dtype) and is_scalar(x) else x)
         if is_half and is_scalar(x):
             return x if is_floating(x.dtype) else x * 1.0
-        return jax.lax.convert_element_type(x, dtype)
+        return converted(x, dtype)
 
     return [convert(x) for x in operands]
 

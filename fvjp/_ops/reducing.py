@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import DType, Shape, Tuned, as_dtype, default_int, is_floating
+from fvjp._core import DType, Shape, Tuned, as_dtype, converted, default_int, is_floating
 
 Dims = int | Sequence[int] | None
 
@@ -36,7 +36,7 @@ def count(x: Array, dims: Shape) -> int:
 
 
 def cast(x: Array, dtype: DType | None) -> Array:
-    return x if dtype is None else x.astype(as_dtype(dtype))
+    return x if dtype is None else converted(x, as_dtype(dtype))
 
 
 def accumulable(x: Array, dtype: DType | None) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from fvjp._core import Shape, canonical_dim, canonical_dims, op, rule
+from fvjp._core import Shape, canonical_dim, canonical_dims, converted, op, rule
 
 
 def require_dim(dim: int, x: Array) -> int:
@@ -178,4 +178,4 @@ def type_as(input: Array, other: Array) -> Array:
 
     Backward: `g`, in the dtype of `input`.
     """
-    return input.astype(other.dtype)
+    return converted(input, other.dtype)

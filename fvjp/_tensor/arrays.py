@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._core import DEFAULT_FLOAT, Box, DType, as_dtype, is_floating, is_integer
+from fvjp._core import DEFAULT_FLOAT, Box, DType, as_dtype, converted, is_floating, is_integer
 from fvjp._tensor.conversions import require_in_range
 
 
@@ -47,4 +47,4 @@ def to_array(data: Any, dtype: DType | None) -> Array:
         require_in_range(values, target, "tensor: data")
     if not is_on_device:
         values = values.astype(target, copy=False)
-    return jax.lax.convert_element_type(jnp.asarray(values), target)
+    return converted(jnp.asarray(values), target)

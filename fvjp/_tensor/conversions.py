@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Sharding
 
-from fvjp._core import Box, DType, as_dtype, is_floating, is_integer
+from fvjp._core import Box, DType, as_dtype, converted, is_floating, is_integer
 from fvjp._ops.creation import Device, placed
 from fvjp._tensor import dtypes
 
@@ -37,7 +37,7 @@ def _cast(x: Array, dtype: DType) -> Array:
     target = as_dtype(dtype)
     if target != jnp.dtype(dtype) and is_integer(target) and not isinstance(x, jax.core.Tracer):
         require_in_range(np.asarray(x), target, "to: the tensor")  # PyTorch's int64 would hold it.
-    return jax.lax.convert_element_type(x, target)
+    return converted(x, target)
 
 
 class Conversions(Box):

@@ -227,3 +227,20 @@ def test_a_scaled_float16_gradient_survives_a_quotient_that_does_not():
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda x, keep: x * keep,
+        lambda x, keep: x * keep.float(),
+        lambda x, keep: keep.type_as(x) * x,
+        lambda x, keep: x * fvjp.tensor(keep, dtype=x.dtype),
+        lambda x, keep: x * keep[None].sum(0, dtype=x.dtype),
+        lambda x, keep: fvjp.addcmul(fvjp.zeros(3), x, keep),
+    ],
+)
+def test_a_product_with_false_keeps_nan(masked):
+    x, order = fvjp.tensor([np.nan, -np.inf, 2.0]), fvjp.tensor([0, 1, 2])
+    for call in (lambda x, order: masked(x, order > 2), jax.jit(lambda x, i: masked(x, i > 2))):
+        np.testing.assert_array_equal(call(x, order), [np.nan, np.nan, 0])
