@@ -119,5 +119,5 @@ _TINY_GPT2 = gpt2.Config(vocab_size=23, n_positions=8, n_embd=12, n_layer=1, n_h
 STEPS = {
     "resnet18": Case(resnet18, [(8, 224)], tiny=(2, 16, _TINY_RESNET)),
     "distilgpt2": Case(distilgpt2, [(2, 1024)], tiny=(2, 7, _TINY_GPT2), turns=3),
-    "digits": Case(digits_network, [(digits.BATCH_SIZE,)], tiny=(2,), turns=9),
+    "digits": Case(digits_network, [(digits.BATCH_SIZE,)], tiny=(2,)),
 }

@@ -53,7 +53,7 @@ class Case:
     sizes: Sequence[tuple[Any, ...]]
     tiny: tuple[Any, ...]
     """A size that only shows that the versions agree."""
-    turns: int = 5
+    turns: int = 9
 
     def at(self, size: tuple[Any, ...]) -> Workload:
         return self.build(np.random.default_rng(0), *size)

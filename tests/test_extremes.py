@@ -148,6 +148,19 @@ def test_what_is_wholly_masked_sends_back_zeros():
     np.testing.assert_allclose(running, [0, 0.5, 0.5])
 
 
+def test_an_infinite_entry_or_bound_takes_the_gradient():
+    x = jnp.array([[1, jnp.inf, 2], [jnp.inf, jnp.inf, 0]])
+    grad = jax.grad(lambda x: fvjp.logsumexp(x, 1).sum())(x)
+    np.testing.assert_array_equal(grad, [[0, 1, 0], [0.5, 0.5, 0]])
+    for clamp, bound in ((fvjp.clamp_min, jnp.inf), (fvjp.clamp_max, -jnp.inf)):
+        assert jax.grad(clamp, (0, 1))(jnp.array(1.0), jnp.array(bound)) == (0, 1)
+
+
+def test_max_norm_shrinks_huge_and_infinite_rows():
+    rows = fvjp.embedding(np.arange(2), jnp.array([[3e30, 4e30], [jnp.inf, 1]]), max_norm=1.0)
+    np.testing.assert_allclose(rows, [[0.6, 0.8], [np.nan, 0]], 1e-6)
+
+
 PRODUCTS = {
     "prod": lambda lib, x: lib.prod(x, 1),
     "cumprod": lambda lib, x: lib.cumprod(x, 1),

@@ -23,7 +23,8 @@ def _(g: Array, y: Array, rows: Array, shown: Array, count: Array) -> tuple[Arra
 def _renormalized(rows: Array, max_norm: float, norm_type: float) -> Array:
     x = rows.astype(widened(rows.dtype))
     # Scaled by the largest entry, so that no power overflows.
-    largest = abs(x).max(-1, keepdims=True, initial=jnp.finfo(x.dtype).tiny)
+    info = jnp.finfo(x.dtype)
+    largest = jnp.minimum(abs(x).max(-1, keepdims=True, initial=info.tiny), 1 / info.tiny)
     norm = jnp.linalg.norm(x / largest, norm_type, axis=-1, keepdims=True)
     norm = norm * largest if norm_type else norm
     return jnp.where(norm > max_norm, x * (max_norm / (norm + 1e-7)), x).astype(rows.dtype)

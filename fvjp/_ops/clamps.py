@@ -86,7 +86,7 @@ def _(g: Array, y: Array, x: Array, low: Array | None, high: Array | None) -> tu
     ceiling = jnp.inf if high is None else high
     return (
         jnp.where((floor <= x) & (x <= ceiling), g, 0),
-        jnp.where((x < floor) & (floor < ceiling), g, 0),
+        jnp.where((x < floor) & (high is None or floor < high), g, 0),
         jnp.where((x > ceiling) | (ceiling < floor), g, 0),
     )
 

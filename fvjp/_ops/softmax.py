@@ -158,16 +158,16 @@ def _logsumexp(x: Array, *, dims: Shape) -> Array:
 
 @_logsumexp.backward
 def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
-    masked = y == -jnp.inf
+    logits = jnp.where(jnp.isinf(y), jnp.where(x == y, 0, -jnp.inf), x)
     # Not `exp(x − y)`: beside a large offset, `y` has lost the digits that matter.
-    return jnp.where(masked, 0, g) * _softmax(jnp.where(masked, 0, x), dims=dims)
+    return jnp.where(y == -jnp.inf, 0, g) * _softmax(logits, dims=dims)
 
 
 @op
 def logsumexp(input: Array, dim: Dims, keepdim: bool = False) -> Array:
     """`log Σ exp(x)` over `dim`.
 
-    Backward: `g·softmax(x)`, and 0 where every entry is `-inf`.
+    Backward: `g·softmax(x)`, and 0 where every entry is `-inf`. Entries of `inf` share `g`.
     """
     (x,) = promote(input, floating=True)
     dims = reduced_dims(dim, x.ndim)
