@@ -50,7 +50,27 @@ def _correlate(x: Array, w: Array, *, window: Window, groups: int) -> Array:
     return _unsplit(y)
 
 
+def _turned(w: Array, groups: int) -> Array:
+    """The filters that go from the output's channels back to the input's."""
+    turned = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
+    return jnp.flip(turned.reshape(-1, *turned.shape[2:]), range(2, w.ndim))
+
+
 def _spread(g: Array, w: Array, *, window: Window, groups: int) -> Array:
+    if not is_floating(g.dtype):  # JAX transposes no function of integers.
+        edges = [
+            (s.span - 1 - s.before, s.size + s.before - 1 - (s.count - 1) * s.stride)
+            for s in window
+        ]
+        return lax.conv_general_dilated(
+            g,
+            _turned(w, groups),
+            [1] * len(window),
+            edges,
+            lhs_dilation=[slide.stride for slide in window],
+            rhs_dilation=[slide.dilation for slide in window],
+            feature_group_count=groups,
+        )
     x = jnp.zeros_like(g, shape=(len(g), w.shape[1] * groups, *sizes(window)))
     return jax.linear_transpose(lambda x: _correlate(x, w, window=window, groups=groups), x)(g)[0]
 
@@ -96,12 +116,10 @@ def _spread_on_cpu(g: Array, w: Array, window: Window, groups: int) -> Array:
     is_depthwise = _is_depthwise(w.shape, window, groups)
     suits = is_depthwise or (by_columns.is_wide(window) and len(w) <= 2 * w.shape[1] * groups)
     if suits and all(slide.stride == 1 for slide in window):
-        turned = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
-        turned = jnp.flip(turned.reshape(-1, *turned.shape[2:]), range(2, w.ndim))
         back = [
             replace(s, size=s.count, count=s.size, before=s.span - 1 - s.before) for s in window
         ]
-        return _correlate_on_cpu(g, turned, tuple(back), groups)
+        return _correlate_on_cpu(g, _turned(w, groups), tuple(back), groups)
     if is_depthwise:
         return add_taps(lambda tap: g * _tap_of(w, tap), window)
     return by_columns.spread(g, w, window, groups)

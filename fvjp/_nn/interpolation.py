@@ -138,7 +138,8 @@ def interpolate(
 ) -> Array:
     """Resize the one to three spatial dims of `[batch, channels, *sizes]`.
 
-    A uint8 image is resized in float32, then rounded and saturated.
+    A uint8 image is rounded and saturated after each dim, as in PyTorch and Pillow. Their weights
+    are in fixed point, so a level can differ by 1 or 2.
 
     Backward: `g` times each weight, added to the entry that it weighed. An entry of weight 0 takes
     no part, so a NaN there does not spread.
@@ -158,7 +159,9 @@ def interpolate(
 
     stencils = [*map(stencil, sizes, counts, steps)]
     if input.dtype == jnp.uint8:
-        y = resample(input.astype(jnp.float32), stencils=stencils)
-        return jnp.floor(y + 0.5).clip(0, 255).astype(jnp.uint8)
+        for dim, each in reversed(list(enumerate(stencils, 2))):
+            y = each.along(input.astype(jnp.float32), dim)
+            input = jnp.floor(y + 0.5).clip(0, 255).astype(jnp.uint8)
+        return input
     require_floating(input=input)
     return resample(input, stencils=stencils)

@@ -82,6 +82,9 @@ def rms_norm(
     Backward: that of `layer_norm`, without `mean(h)`.
     """
     require_floating(input=input)
+    if weight is not None:  # PyTorch takes one of any float dtype here, unlike in the other norms.
+        require_floating(weight=weight)
+        weight = weight.astype(widened(input.dtype))
     eps = float(jnp.finfo(widened(input.dtype)).eps) if eps is None else eps
     return _over_last_dims(input, normalized_shape, weight, None, eps, centre=False)
 

@@ -37,7 +37,8 @@ def einsum(*args: str | Array | int | Sequence[Array | int | EllipsisType]) -> A
     operands = [_labelled(x, term) for x, term in zip(promote(*arrays), terms.split(","))]
     sizes = _sizes(operands)
     out = _result_labels(result if arrow else None, operands)
-    if sizes.keys() - set(out):
+    # As in PyTorch, dtypes may mix unless two operands meet in a matrix product.
+    if any(sum(label in x.labels for x in operands) > 1 for label in sizes.keys() - set(out)):
         require_same_dtype(**{f"operand {i}": x for i, x in enumerate(arrays)})
     operands = [_without_repeats(operand).unstretched(sizes) for operand in operands]
     if len(operands) == 1:

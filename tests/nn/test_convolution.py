@@ -33,6 +33,13 @@ def test_any_options_give_pytorchs_values_and_gradients(x64, data, rank, transpo
         oracles.jax_results(partial(getattr(fvjp, name), **options))(arrays),
         oracles.torch_results(partial(oracles.oracle(name), **options), arrays),
     )
+    # Whole numbers are exact in float64, where PyTorch has every option.
+    whole = [np.rint(9 * x) for x in arrays]
+    np.testing.assert_array_equal(
+        getattr(fvjp, name)(*(x.astype(int) for x in whole), **options),
+        oracles.oracle(name)(*map(oracles.to_torch, whole), **options).long().numpy(),
+        strict=True,
+    )
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])

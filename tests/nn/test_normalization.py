@@ -1,4 +1,4 @@
-"""The norm layers' kernels for narrow images, which only large inputs take."""
+"""The norm layers' kernels for narrow images, which only large inputs take, and their dtypes."""
 
 from functools import partial
 
@@ -44,3 +44,10 @@ def test_narrow_images_equal_flat_ones_under_vmap_with_nan_and_at_second_order(x
     for got, want in zip(narrow, flat, strict=True):
         assert np.isnan(got).sum() == 19 * 9 * 7  # One group of one example.
         np.testing.assert_allclose(got.ravel(), want.ravel(), 1e-9, 1e-9)
+
+
+def test_rms_norm_takes_a_weight_of_another_float_dtype():
+    x, weight = np.array([3, -3], "float32"), np.array([2, 4], "float16")
+    y, pullback = jax.vjp(lambda w: fvjp.rms_norm(x, 2, w), weight)
+    np.testing.assert_allclose(y, np.array([2, -4], "float32"), 1e-6, strict=True)
+    np.testing.assert_array_equal(pullback(x)[0], np.array([3, 3], "float16"), strict=True)

@@ -78,6 +78,16 @@ def test_a_uint8_image_is_rounded_and_saturated():
     np.testing.assert_array_equal(y[0, 0, 0], [0, 0, 0, 58, 197, 255, 255, 255])
 
 
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("size", [(5, 4), (20, 17)])
+def test_a_uint8_image_saturates_between_the_dims_as_in_pytorch(size, antialias):
+    torch = pytest.importorskip("torch")
+    x = np.random.default_rng(0).integers(256, size=(2, 3, 9, 11), dtype=np.uint8)
+    options = {"size": size, "mode": "bicubic", "antialias": antialias}
+    wanted = torch.nn.functional.interpolate(torch.tensor(x), **options).long()
+    np.testing.assert_allclose(fvjp.interpolate(x, **options), wanted, rtol=0, atol=2)
+
+
 def test_fold_undoes_unfold_where_patches_do_not_overlap():
     x = jnp.arange(48.0).reshape(1, 2, 4, 6)
     patches = fvjp.unfold(x, (2, 3), stride=(2, 3))

@@ -118,6 +118,14 @@ def test_products_ask_for_full_precision_unless_the_user_chose_another():
 X = np.ones((2, 3), np.float32)
 
 
+def test_einsum_mixes_dtypes_where_there_is_no_matrix_product():
+    np.testing.assert_array_equal(
+        fvjp.einsum("i,jk->ij", np.arange(2), X / 2), [[0, 0], [1.5, 1.5]]
+    )
+    with pytest.raises(TypeError, match="one dtype"):
+        fvjp.einsum("i,ik->k", np.arange(2), X)
+
+
 @pytest.mark.parametrize(
     ("name", "args", "error", "cause"),
     [
