@@ -31,7 +31,7 @@ test-models: $(DEV)/ready
 	$(DEV)/bin/pytest -q -m models
 
 conformance: $(DEV)/ready
-	$(DEV)/bin/python -m tests.conformance
+	$(DEV)/bin/python -m tests.conformance --jobs 2 --write
 
 lint: $(DEV)/ready
 	$(DEV)/bin/ruff check

@@ -16,7 +16,7 @@ from rich.progress import track
 from benchmarks.checker_rules.entry import Entry
 from benchmarks.checker_rules.faulty import FAULTY
 from benchmarks.checker_rules.sound import SOUND
-from fvjp._core.opaque import fill, is_float, pick
+from fvjp._jax import fill, is_float, pick
 from fvjp.check import compare
 
 

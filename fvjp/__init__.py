@@ -12,12 +12,13 @@ from fvjp._tensor.dtypes import *
 from fvjp._tensor.refusals import missing as _missing
 from fvjp._transforms import (
     checked as checked,
+    cond as cond,
     grad as grad,
     jvp as jvp,
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
-from fvjp import check as check, init as init
+from fvjp import check as check, fft as fft, init as init, linalg as linalg, special as special
 from fvjp.check import compare as compare
 from fvjp.train import TrainState as TrainState, TrainStep as TrainStep, train_step as train_step
 from fvjp.weights import (

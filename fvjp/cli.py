@@ -63,7 +63,13 @@ def make_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = command.add_argument
-    add("targets", nargs="*", metavar="TARGET", help="an op's name, or module:function")
+    add(
+        "targets",
+        nargs="*",
+        type=qualified,
+        metavar="TARGET",
+        help="an op's name, or module:function",
+    )
     add("--shape", type=shape, action="append", help="one for each argument; '' is a scalar")
     add("--dtype", default="float32", choices=["float16", "bfloat16", "float32", "float64"])
     add("--domain", type=interval, metavar="LOW,HIGH", help="keep every input in this interval")
@@ -73,6 +79,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--time", action="store_true", help="also time both sides")
     add("--json", action="store_true", help="print the reports as JSON")
     return parser
+
+
+def qualified(target: str) -> str:
+    """A method may be named without its `Tensor.`."""
+    return f"Tensor.{target}" if target not in SAMPLES and f"Tensor.{target}" in SAMPLES else target
 
 
 def check_target(target: str, options: argparse.Namespace) -> None:

@@ -12,6 +12,7 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from fvjp._core import widened
+from fvjp._jax import is_traced
 from fvjp._transforms.derivatives import boxed_as, unboxed, value_and_grad
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ class TrainStep:
 
 
 def _placement(x: Any) -> Sharding | None:
-    is_known = isinstance(x, Array) and not isinstance(x, jax.core.Tracer)
+    is_known = isinstance(x, Array) and not is_traced(x)
     return x.sharding if is_known and x.committed else None
 
 

@@ -227,3 +227,16 @@ def test_long_half_precision_sums_are_rounded_once(call, dtype):
     assert got.dtype == dtype
     eps = float(jnp.finfo(dtype).eps)
     np.testing.assert_allclose(got.astype(float), want, eps, eps * np.abs(want).max() / 2)
+
+
+def test_the_shares_of_a_tie_add_up_to_the_whole_gradient():
+    def farthest(x):
+        return fvjp.cdist(x, jnp.zeros((1, 2)), np.inf).sum()
+
+    def pooled(src):
+        index = np.array([0, 0])
+        return fvjp.scatter_reduce(jnp.zeros(1), 0, index, src, "amax", include_self=False).sum()
+
+    np.testing.assert_array_equal(jax.grad(farthest)(jnp.array([[3.0, -3]])), [[0.5, -0.5]])
+    np.testing.assert_array_equal(jax.grad(pooled)(jnp.array([0.0, -1])), [1, 0])
+    assert jax.grad(fvjp.clamp, (0, 1, 2))(0.0, 1.0, 1.0) == (0, 0, 1)

@@ -38,3 +38,21 @@ def test_ops_work_inside_an_equinox_module():
 
     gradient = eqx.filter_jit(eqx.filter_grad(lambda layer: jax.vmap(layer)(X).sum()))
     assert_allclose(gradient(Layer(jax.numpy.array(W))).weight, GRADIENT)
+
+
+@pytest.mark.parametrize("wrap", [jax.numpy.array, fvjp.tensor])
+def test_an_nnx_param_is_an_operand_whether_it_holds_an_array_or_a_tensor(wrap):
+    nnx = pytest.importorskip("flax.nnx")
+
+    class Layer(nnx.Module):
+        def __init__(self):
+            self.weight = nnx.Param(wrap(W))
+
+        def __call__(self, x):
+            return fvjp.sum(fvjp.abs(fvjp.linear(x, self.weight)))
+
+    layer = Layer()
+    value, grads = nnx.jit(nnx.value_and_grad(lambda layer: layer(X)))(layer)
+    assert_allclose(value, abs(X @ W.T).sum())
+    assert_allclose(jax.tree.leaves(grads)[0], GRADIENT)
+    assert_allclose(fvjp.tensor(X) @ layer.weight, X @ W)

@@ -1,29 +1,51 @@
 """What users and their tools see: the names, the types and the reference."""
 
-import importlib
 import inspect
-import pkgutil
+import re
 import subprocess
 import sys
+from operator import attrgetter
 
+import jax
 import pytest
 
 import fvjp
-from fvjp._core import OPS
+from fvjp._core import OPS, op
+from fvjp._core.registry import DECLARATIONS
+from tests.oracles import torch
 from tools.generate import FILES, ROOT
 
-METHODS_ONLY = {"T", "mT", "__getitem__", "view", "expand", "repeat", "contiguous"}
-METHODS_ONLY |= {"view_as", "expand_as", "reshape_as", "type_as"}
-FUNCTIONS_ONLY = {"cat", "stack", "einsum", "meshgrid"}
-FUNCTIONS_ONLY |= {"zeros", "ones", "full", "arange", "linspace", "eye"}
+
+def test_every_op_is_a_function_and_is_a_method_wherever_pytorch_has_that_method():
+    for name, declared in DECLARATIONS.items():
+        if not name.startswith("Tensor."):
+            assert attrgetter(name)(fvjp) is declared.function
+        if hasattr(torch.Tensor, name.removeprefix("Tensor.")):
+            assert hasattr(fvjp.Tensor, name.removeprefix("Tensor.")), name
 
 
-def test_every_op_is_a_function_and_a_method_unless_it_can_only_be_one():
-    for package in (fvjp._ops, fvjp._nn):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
-    assert {name for name, op in OPS.items() if vars(fvjp).get(name) is not op} == METHODS_ONLY
-    assert {name for name in OPS if not hasattr(fvjp.Tensor, name)} == FUNCTIONS_ONLY
+@pytest.mark.parametrize("options", [{"name": "abs"}, {"name": "new", "aliases": ["abs"]}])
+def test_a_second_op_of_one_name_is_an_error(options):
+    def second(input: jax.Array) -> jax.Array:
+        return input
+
+    with pytest.raises(ValueError, match="already an op named abs"):
+        op(**options)(second)
+    assert OPS["abs"] is fvjp.abs and "new" not in OPS
+
+
+def test_formulas_name_no_device_and_steer_no_compiler():
+    words = r"\b(cpu|gpu|cuda|tpu|optimization_barrier|platform_dependent|xla_metadata|unroll=)"
+    files = list((ROOT / "fvjp" / "_ops").rglob("*.py"))
+    assert len(files) > 50
+    assert not [path.name for path in files if re.search(words, path.read_text("utf-8"), re.I)]
+
+
+def test_only_one_folder_leans_on_jaxs_internals_or_version():
+    internals = r"jax\.(_src|core|extend|interpreters)\b|__version_info__"
+    files = [path for path in (ROOT / "fvjp").rglob("*.py") if "_jax" not in path.parts]
+    files = [path for path in files if "check" not in path.parts]
+    assert not [path.name for path in files if re.search(internals, path.read_text("utf-8"))]
 
 
 def test_every_op_documents_its_gradient():
@@ -55,6 +77,7 @@ from fvjp import Tensor
 def use(x: Tensor, a: jax.Array, n: np.ndarray[tuple[int], np.dtype[np.float32]]) -> None:
     assert_type(fvjp.conv2d(x, a, padding="same").relu().view(2, -1).T[0], Tensor)
     assert_type(fvjp.add(n, 1.0), jax.Array)
+    assert_type(fvjp.ones(2, 3).transpose(0, 1), Tensor)
     assert_type(fvjp.cat([a, x], dim=1), Tensor)
     assert_type((1 - x) @ a / 2 > 0, Tensor)
     assert_type(x.max(), Tensor)

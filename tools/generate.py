@@ -1,13 +1,16 @@
 """Run `python -m tools.generate` after changing an op's signature or docstring."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from tools import reference, stubs
 
 ROOT = Path(__file__).parents[1]
-FILES = {
+FILES: dict[str, Callable[[], str]] = {
     "fvjp/_functions.pyi": stubs.functions,
-    "fvjp/_tensor/methods.pyi": stubs.methods,
+    **{f"fvjp/{name}.pyi": partial(stubs.functions, name) for name in ("linalg", "fft", "special")},
+    "fvjp/_tensor/methods.pyi": stubs.tensor_methods,
     "docs/ops.md": reference.reference,
 }
 

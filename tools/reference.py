@@ -1,29 +1,14 @@
 """The op reference: each op's signature and docstring, by family."""
 
+import importlib
 import inspect
 import re
 import textwrap
+from itertools import groupby
 
-import fvjp
 from fvjp._core import OPS
+from fvjp._core.registry import DECLARATIONS
 from tools.signatures import signature_of
-
-FAMILIES = {
-    "Arithmetic": "arithmetic powers exponentials trigonometry special rounding clamps",
-    "Comparisons": "comparisons",
-    "Activations": "rectifiers sigmoids self_gated softmax",
-    "Reductions": "sums prod extrema variance distances sorting",
-    "Shapes": "reshaping permuting repeating pieces diagonals padding pixels patches",
-    "Indexing": "subscripts gathering scattering masking embedding",
-    "Products": "products einsum linear",
-    "Convolution and pooling": "convolution max_pooling average_pooling",
-    "Normalization and dropout": "normalization dropout",
-    "Resampling": "interpolation grids",
-    "Attention and recurrence": "attention recurrent",
-    "Losses": "classification linear_cross_entropy elementwise_losses",
-    "Creation": "creation",
-}
-"""The modules whose ops each section holds."""
 
 _INTRODUCTION = """\
 <!-- Written by `python -m tools.generate` from the ops' docstrings. Do not edit. -->
@@ -38,28 +23,31 @@ result `y`.
 
 
 def _entry(name: str) -> str:
+    op = DECLARATIONS[name]
     parameters = [
-        p.replace(annotation=p.empty) for p in signature_of(OPS[name]).parameters.values()
+        p.replace(annotation=p.empty) for p in signature_of(op.function).parameters.values()
     ]
-    if name in vars(fvjp):
+    if not name.startswith("Tensor."):
         call = f"fvjp.{name}{inspect.Signature(parameters)}"
-    elif isinstance(getattr(fvjp.Tensor, name), property):
-        call = f"Tensor.{name}"
     else:
-        call = f"Tensor.{name}{inspect.Signature(parameters[1:])}"
+        call = name + ("" if op.method == "property" else str(inspect.Signature(parameters[1:])))
     text = re.sub(
-        "^(Backward:|No gradient)", r"**\1**", inspect.getdoc(OPS[name]) or "", flags=re.M
+        "^(Backward:|No gradient)", r"**\1**", inspect.getdoc(op.function) or "", flags=re.M
     )
+    if op.names[1:]:
+        text += f"\n\nAlso named {', '.join(f'`{alias}`' for alias in op.names[1:])}."
     call = textwrap.fill(call, 88, subsequent_indent="    ", break_on_hyphens=False)
     return f"### `{name}`\n\n```text\n{call}\n```\n\n{text}\n"
 
 
+def _family(name: str) -> str:
+    """The title that the docstring of the op's folder starts with."""
+    folder = importlib.import_module(OPS[name].__module__.rpartition(".")[0])
+    return (folder.__doc__ or "").partition(":")[0]
+
+
 def reference() -> str:
-    family_of = {module: title for title, modules in FAMILIES.items() for module in modules.split()}
-    sections: dict[str, list[str]] = {title: [] for title in FAMILIES}
-    for name in sorted(OPS, key=lambda name: (name.lower(), name)):
-        sections[family_of[OPS[name].__module__.rpartition(".")[2]]].append(name)
     parts = [_INTRODUCTION.format(count=len(OPS))]
-    for title, names in sections.items():
+    for title, names in groupby(sorted(OPS, key=lambda n: (_family(n), n.lower(), n)), _family):
         parts += [f"## {title}\n", *map(_entry, names)]
     return "\n".join(parts)

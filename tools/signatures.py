@@ -9,8 +9,8 @@ from typing import Any, Literal
 from jax import Array
 
 from fvjp._core import DType
-from fvjp._ops.creation import Device
-from fvjp._ops.extrema import Selected
+from fvjp._core.registry import NAMED_RESULTS
+from fvjp._ops.creation.factories import Device
 
 _ALIASES = {"DType": typing.get_args(DType), "Device": typing.get_args(Device)}
 
@@ -36,6 +36,6 @@ def spelled(annotation: Any, array: str) -> Source:
         return Source(f"Literal[{', '.join(map(repr, parts))}]")
     if origin in (Sequence, tuple, list):
         return Source(f"{origin.__name__}[{', '.join(spelled(part, array) for part in parts)}]")
-    special = {Array: array, Selected: f"_Selected[{array}]", ...: "..."}
+    special = {Array: array, ...: "..."} | {r: f"_{r.__name__}[{array}]" for r in NAMED_RESULTS}
     special |= {types.NoneType: "None", types.EllipsisType: "EllipsisType"}
     return Source(special.get(annotation) or annotation.__name__)

@@ -1,53 +1,10 @@
 """The type stubs. An op's body takes arrays; its callers may also give Tensors and numbers."""
 
 import inspect
-from collections.abc import Iterator, Sequence
-from types import NoneType
-from typing import Any, Literal
+from collections.abc import Iterator
 
-from jax import Array
-
-from fvjp import _functions
-from fvjp._core import OPS
-from fvjp._ops.extrema import Selected
-from fvjp._tensor.methods import OpMethods
+from fvjp._core.registry import NAMED_RESULTS, Declaration, declared_in, methods
 from tools.signatures import Source, signature_of, spelled
-
-Variants = list[tuple[dict[str, Any], Any]]
-
-_WITH_STATISTICS = tuple[Array, Array, Array]
-_EXTREME: Variants = [
-    ({"dim": NoneType}, Array),
-    ({"dim": int | Sequence[int]}, Selected),
-    ({"dim": Array}, Array),
-    ({}, Any),
-]
-_POOL: Variants = [
-    ({"return_indices": Literal[False]}, Array),
-    ({"return_indices": Literal[True]}, tuple[Array, Array]),
-    ({}, Any),
-]
-VARIANTS: dict[str, Variants] = {
-    **dict.fromkeys(["max", "min"], _EXTREME),
-    **dict.fromkeys(["max_pool1d", "max_pool2d", "max_pool3d", "adaptive_max_pool2d"], _POOL),
-    "where": [({"input": NoneType, "other": NoneType}, tuple[Array, ...]), ({}, Array)],
-    "batch_norm": [
-        ({"training": Literal[False]}, Array),
-        ({"running_mean": NoneType}, Array),
-        ({"running_mean": Array, "training": Literal[True]}, _WITH_STATISTICS),
-        ({}, Any),
-    ],
-    "instance_norm": [
-        ({"running_mean": NoneType}, Array),
-        ({"running_mean": Array, "use_input_stats": Literal[True]}, _WITH_STATISTICS),
-        ({"use_input_stats": Literal[False]}, Array),
-        ({}, Any),
-    ],
-}
-"""For ops whose result's type depends on an argument: narrowed parameters and the result.
-
-A type checker takes the first that fits, so the one for the defaults comes first.
-"""
 
 _HEADER = """\
 # Written by `python -m tools.generate` from the ops' annotations. Do not edit.
@@ -61,22 +18,29 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 from jax import Array
 
 from fvjp._core import Box, DType
-from fvjp._ops.creation import Device
-from fvjp._tensor.operand import Operand, Plain
+from fvjp._ops.creation.factories import Device
+from fvjp._tensor.operand import Ints, Operand, Plain
 from fvjp._tensor.pytree import Tensor
 """
-_SELECTED = """
-_T = TypeVar("_T")
-
-class _Selected(NamedTuple, Generic[_T]):
-    values: _T
-    indices: _T
-"""
 
 
-def _signatures(name: str, given: str, returned: str) -> Iterator[inspect.Signature]:
-    signature = signature_of(OPS[name])
-    for narrowed, result in VARIANTS.get(name, [({}, signature.return_annotation)]):
+def _named_results() -> str:
+    """Each named tuple that an op returns, generic in the type of its tensors."""
+    lines = ["", '_T = TypeVar("_T")']
+    for result in NAMED_RESULTS:
+        lines += ["", f"class _{result.__name__}(NamedTuple, Generic[_T]):"]
+        lines += [f"    {field}: _T" for field in result._fields]
+    return "\n".join(lines) + "\n"
+
+
+def _importing_named_results() -> str:
+    names = ", ".join(f"_{result.__name__}" for result in NAMED_RESULTS)
+    return f"from fvjp._functions import {names}\n"
+
+
+def _signatures(op: Declaration, given: str, returned: str) -> Iterator[inspect.Signature]:
+    signature = signature_of(op.function)
+    for narrowed, result in op.variants or [({}, signature.return_annotation)]:
         parameters = [
             p.replace(
                 annotation=spelled(narrowed.get(p.name, p.annotation), given),
@@ -94,26 +58,32 @@ def _definitions(name: str, signatures: list[inspect.Signature]) -> list[str]:
     return [line for s in signatures for line in (*decorators, f"def {name}{s}: ...")]
 
 
-def functions() -> str:
+def functions(namespace: str = "") -> str:
     """Arrays give arrays, and a Tensor among the arguments gives Tensors."""
     lines = []
-    for name in sorted(OPS.keys() & vars(_functions).keys()):
-        signatures = [*_signatures(name, "Plain", "Array")]
-        if "Plain" in str(signatures[-1]):
-            signatures += _signatures(name, "Operand", "Tensor")
+    for name, op in sorted(declared_in(namespace).items()):
+        signatures = [] if op.creates else [*_signatures(op, "Plain", "Array")]
+        if op.creates or "Plain" in str(signatures[-1]):
+            signatures += _signatures(op, "Operand", "Tensor")
         lines += ["", *_definitions(name, signatures)]
-    return _HEADER + _SELECTED + "\n".join(lines) + "\n"
+    results = _importing_named_results() if namespace else _named_results()
+    return _HEADER + results + "\n".join(lines) + "\n"
 
 
-def methods() -> str:
-    lines = []
+def _as_method(op: Declaration, signature: inspect.Signature) -> inspect.Signature:
+    _, *rest = signature.parameters.values()
+    if op.method == "sizes":
+        first, *others = (p.replace(kind=p.KEYWORD_ONLY) for p in rest)
+        sizes = inspect.Parameter("sizes", first.VAR_POSITIONAL, annotation=Source("Ints"))
+        rest = [sizes, first.replace(annotation=Source("Ints"), default=Source("...")), *others]
     this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-    for name, method in vars(OpMethods).items():
-        if name in OPS:
-            signatures = [
-                s.replace(parameters=[this, *list(s.parameters.values())[1:]])
-                for s in _signatures(name, "Operand", "Tensor")
-            ]
-            lines += ["@property"] * isinstance(method, property) + _definitions(name, signatures)
+    return signature.replace(parameters=[this, *rest])
+
+
+def tensor_methods() -> str:
+    lines = []
+    for name, op in sorted(methods().items()):
+        signatures = [_as_method(op, s) for s in _signatures(op, "Operand", "Tensor")]
+        lines += ["@property"] * (op.method == "property") + _definitions(name, signatures)
     body = "".join(f"    {line}\n" for line in lines)
-    return f"{_HEADER}from fvjp._functions import _Selected\n\nclass OpMethods(Box):\n{body}"
+    return f"{_HEADER}{_importing_named_results()}\nclass OpMethods(Box):\n{body}"

@@ -1,5 +1,7 @@
 """What an op's author needs."""
 
+# ruff: noqa: F401
+
 from fvjp._core.box import Box
 from fvjp._core.dims import (
     Shape,
@@ -13,10 +15,12 @@ from fvjp._core.dims import (
 )
 from fvjp._core.dtypes import (
     DEFAULT_FLOAT,
+    NA,
     DType,
     as_dtype,
     converted,
     default_int,
+    has_na,
     is_floating,
     is_integer,
     is_scalar,
@@ -25,52 +29,15 @@ from fvjp._core.dtypes import (
     require_floating,
     require_same_dtype,
     result_type,
+    wide,
     widened,
 )
-from fvjp._core.fusion import everywhere, fenced, on_its_own, private, shortcut, sums_in_one_pass
+from fvjp._core.faults import Fault, guarded
 from fvjp._core.indices import check_indices, poison
-from fvjp._core.registry import OPS, op
-from fvjp._core.rule import Rule, folded, rule
+from fvjp._core.kernel import kernel
+from fvjp._core.limits import MOST_PIECES, MOST_STEPS, require_at_most, require_size
+from fvjp._core.ordering import clipped, extremum, larger, smaller
+from fvjp._core.parameters import require_between
+from fvjp._core.registry import OPS, Variants, named_result, op
+from fvjp._core.rule import Rule, merge_batch_dims, rule
 from fvjp._core.staging import staged
-from fvjp._core.tuned import Tuned
-
-__all__ = [
-    "DEFAULT_FLOAT",
-    "OPS",
-    "Box",
-    "DType",
-    "Rule",
-    "Shape",
-    "Tuned",
-    "as_dtype",
-    "broadcast_shapes",
-    "broadcasts_to",
-    "canonical_dim",
-    "canonical_dims",
-    "check_indices",
-    "converted",
-    "default_int",
-    "everywhere",
-    "fenced",
-    "folded",
-    "is_floating",
-    "is_integer",
-    "is_scalar",
-    "on_its_own",
-    "op",
-    "per_dim",
-    "poison",
-    "private",
-    "promote",
-    "reduced_dims",
-    "require_fit",
-    "require_floating",
-    "require_same_dtype",
-    "result_type",
-    "rule",
-    "shortcut",
-    "staged",
-    "sum_to",
-    "sums_in_one_pass",
-    "widened",
-]

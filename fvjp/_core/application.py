@@ -14,16 +14,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from fvjp._core.opaque import (
+from fvjp._jax import (
+    BatchDims,
     Call,
-    Dims,
+    ClosedJaxpr,
     Flat,
     Sparse,
     Traced,
     fill,
     is_float,
+    jaxpr_as_fun,
     jvp_of,
     pick,
     prune,
@@ -42,7 +43,7 @@ class Pair:
     backward: Callable[[Sequence[Array], Sequence[Array], Sequence[Array]], Sparse]
     """From the float results' cotangents, the outputs and the arguments to the gradients."""
     result_count: int
-    fold: Callable[[Sequence[Array], Dims], Sequence[Array] | None]
+    fold: Callable[[Sequence[Array], BatchDims], Sequence[Array] | None]
     """The results for a batch of arguments, or `None` to leave that to `vmap`."""
 
 
@@ -108,11 +109,11 @@ class Application(Traced):
         paired.defvjp(fwd, bwd)
         return paired
 
-    def batch(self, args: Sequence[Array], dims: Dims) -> Sequence[Array]:
+    def batch(self, args: Sequence[Array], dims: BatchDims) -> Sequence[Array]:
         pair = self.pair
-        folded = None if any(self.kept) else pair.fold(args, dims)
-        if folded is not None:
-            return folded
+        joined = None if any(self.kept) else pair.fold(args, dims)
+        if joined is not None:
+            return joined
 
         def backward(g: Sequence[Array], outputs: Sequence[Array], xs: Sequence[Array]) -> Sparse:
             return _unbatch(jax.vmap(pair.backward, (0, 0, tuple(dims)))(g, outputs, (*xs,)), dims)
@@ -136,7 +137,7 @@ def _trace_backward(
     return prune(jaxpr, [True] * sum(needs))
 
 
-def _unbatch(grads: Sparse, dims: Dims) -> Sparse:
+def _unbatch(grads: Sparse, dims: BatchDims) -> Sparse:
     """Move each gradient's batch to where its argument has it, or sum it for a shared one."""
     return [
         grad if grad is None else grad.sum(0) if dim is None else jnp.moveaxis(grad, 0, dim)
@@ -169,7 +170,7 @@ class TangentMap(Call):
         count = self._saved_count
         return pick(self._pull(args[:count], cotangents), linear[count:])
 
-    def batch(self, args: Sequence[Array], dims: Dims) -> Sequence[Array]:
+    def batch(self, args: Sequence[Array], dims: BatchDims) -> Sequence[Array]:
         count = self._saved_count
 
         def pull(saved: Sequence[Array], cotangents: list[Array]) -> Sparse:

@@ -1,5 +1,7 @@
 """What the ops know of `Tensor`, which is built on them."""
 
+from typing import ClassVar
+
 from jax import Array
 
 
@@ -8,7 +10,10 @@ class Box:
 
     __slots__ = ("data",)
     data: Array
+    public: ClassVar[type["Box"]]
+    """`Tensor`, for an op that is given no tensor to take the class from."""
 
     def __init__(self, data: Array) -> None:
-        # No coercion: JAX and optax put other things than arrays in a pytree's leaves.
-        object.__setattr__(self, "data", data)
+        # Nothing is coerced, since JAX and optax put other things than arrays in a pytree's
+        # leaves. A box in a box, as `jax.hessian` would make, is one box.
+        object.__setattr__(self, "data", data.data if isinstance(data, Box) else data)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -43,7 +44,7 @@ def broadcast_shapes(**operands: Array | float | None) -> Shape:
     """The shape that the operands, given by their names, broadcast to."""
     shapes = {name: np.shape(x) for name, x in operands.items() if x is not None}
     try:
-        return np.broadcast_shapes(*shapes.values())
+        return jnp.broadcast_shapes(*shapes.values())
     except ValueError:
         found = " and ".join(f"{name} of shape {shape}" for name, shape in shapes.items())
         raise ValueError(f"{found} do not broadcast together") from None

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fvjp._core.errors import IntegerOverflow
+
 DType: TypeAlias = np.dtype[Any] | type[Any] | str
 
 DEFAULT_FLOAT = np.dtype(np.float32)
@@ -46,6 +48,11 @@ def widened(dtype: DType) -> np.dtype[Any]:
     return DEFAULT_FLOAT if is_floating(found) and found.itemsize < 4 else found
 
 
+def wide(x: Array) -> Array:
+    """`x` in the dtype to compute in."""
+    return x.astype(widened(x.dtype)) if is_floating(x.dtype) else x
+
+
 @contextmanager
 def free_promotion() -> Iterator[None]:
     """Lift JAX's strict flags: they are for the user's code, and an op follows PyTorch."""
@@ -75,28 +82,46 @@ def result_type(*operands: Array | float, floating: bool = False) -> np.dtype[An
         return as_dtype(reduce(jnp.promote_types, deciding))
 
 
+NA = np.int32(-(2**31))
+"""What an int32 holds after an overflow or a bad index under `jit`, as R's integers do."""
+
+
+def has_na(dtype: DType) -> bool:
+    """Whether `dtype` is the int32 that stands in for PyTorch's int64."""
+    return dtype == np.int32 and default_int() == np.int32
+
+
 def converted(x: Array, dtype: DType) -> Array:
-    """`x` in `dtype`."""
-    if x.dtype == np.bool_ and is_floating(dtype):
+    """`x` in `dtype`. NA becomes NaN, and NaN or a number out of range becomes NA."""
+    source, target = x.dtype, np.dtype(dtype)
+    if source == np.bool_ and is_floating(target):
         # XLA makes a selection of a product with a converted bool, and `nan·False` would be 0.
         x = jax.lax.convert_element_type(x, np.uint8)
-    return jax.lax.convert_element_type(x, dtype)
+    y = jax.lax.convert_element_type(x, target)
+    if has_na(source) and is_floating(target):
+        return jnp.where(x == NA, np.array(np.nan, target), y)
+    if is_floating(source) and target in (np.int32, np.int64):
+        limits = jnp.iinfo(target)
+        return jnp.where(abs(wide(x)) < -float(limits.min), y, target.type(limits.min))
+    return jnp.where(y < 0, NA, y) if source == np.uint32 and has_na(target) else y
 
 
 def promote(*operands: Array | float, floating: bool = False) -> list[Array]:
     """The operands in their `result_type`.
 
-    Beside half precision a Python scalar stays a weak float, so that a rule gets it unrounded.
+    Beside half precision a number or a 0-d tensor is in float32, so that a rule gets it unrounded.
     """
     dtype = result_type(*operands, floating=floating)
-    is_half = widened(dtype) != dtype
+    has_dims = any(np.ndim(x) for x in operands)
 
     def convert(x: Array | float) -> Array:
         if not isinstance(x, Array):
+            if type(x) is int and not is_floating(dtype):
+                require_fit(np.array(x), "a number")
             x = jnp.asarray(float(x) if is_floating(dtype) and is_scalar(x) else x)
-        if is_half and is_scalar(x):
+        if widened(dtype) != dtype and is_scalar(x):
             return x if is_floating(x.dtype) else x * 1.0
-        return converted(x, dtype)
+        return converted(x, widened(dtype) if has_dims and not x.ndim else dtype)
 
     return [convert(x) for x in operands]
 
@@ -123,7 +148,7 @@ def require_fit(values: np.ndarray[Any, Any] | np.generic, name: str) -> None:
         limits = np.iinfo(narrow)
         for value in (int(values.min()), int(values.max())):
             if not limits.min <= value <= limits.max:
-                raise ValueError(
+                raise IntegerOverflow(
                     f"{name} holds {value}, which does not fit {narrow}; "
                     "turn on jax_enable_x64 for 64-bit integers"
                 )

@@ -1,6 +1,11 @@
-"""Puts the op's name on an error, so that the code that raises it need not know the name."""
+"""Errors, and the op's name on them, so that the code that raises one need not know it."""
 
-BAD_INPUT = (ValueError, IndexError, TypeError)
+
+class IntegerOverflow(OverflowError, ValueError):
+    """A value does not fit the 32 bits that stand in for PyTorch's 64."""
+
+
+BAD_INPUT = (ValueError, IndexError, TypeError, IntegerOverflow)
 
 
 def blame(error: Exception, name: str) -> None:

@@ -2,47 +2,53 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
-from fvjp._core.dtypes import default_int
+from fvjp._core.dtypes import converted, default_int
+from fvjp._core.faults import Fault
 from fvjp._core.watching import watcher
+from fvjp._jax import is_symbolic, is_traced
 
 
 def check_indices(
     index: Array, size: int, name: str, *, negative: bool = False, ignore: int | None = None
-) -> None:
+) -> Fault | None:
     """Refuse an index outside `[0, size)`, or `[-size, size)` with `negative`, unless ignored.
 
-    A traced index is checked under `fvjp.checked` alone: even a `debug_check` has an effect,
-    which takes the whole enclosing `jit` off its fast dispatch path.
+    A traced index is checked here under `fvjp.checked` alone: even a `debug_check` has an effect,
+    which takes the whole enclosing `jit` off its fast dispatch path. Otherwise its `Fault` is
+    returned, for `guarded`.
     """
-    is_traced = isinstance(index, jax.core.Tracer)
-    values: Any = index if is_traced else np.asarray(index)
+    values: Any = index if is_traced(index) else np.asarray(index)
     if values.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, not {values.dtype}")
     low = -size if negative else 0
-    if not values.size:
-        return
-    if is_traced:
-        if watcher.place.value:
-            values = values.astype(default_int())
-            bad = _outside(values, low, size, ignore)
-            culprit = jnp.where(bad, values, jnp.iinfo(values.dtype).min).max()
-            checkify.check(~bad.any(), watcher.place.value + _message(name, "{}", size), culprit)
-        return
+    if values.size == 0:
+        return None
+    if is_traced(index) or is_symbolic(size):
+
+        def where() -> Array:
+            return _outside(converted(jnp.asarray(values), default_int()), low, size, ignore)
+
+        if not watcher.place.value:
+            return Fault(where, IndexError(_message(f"some {name}", size)))
+        bad = where()
+        culprit = jnp.where(bad, values, jnp.iinfo(values.dtype).min).max()
+        checkify.check(~bad.any(), watcher.place.value + _message(name + " {}", size), culprit)
+        return None
     # On a few indices, `min` and `max` would be a third of an eager call.
     if values.item(values.argmin()) < low or values.item(values.argmax()) >= size:
         bad = _outside(values, low, size, ignore)
         if bad.any():
-            raise IndexError(_message(name, values[bad].ravel()[0], size))
+            raise IndexError(_message(f"{name} {values[bad].ravel()[0]}", size))
+    return None
 
 
-def _message(name: str, value: object, size: int) -> str:
-    return f"{name} {value} is out of range for size {size}"
+def _message(index: str, size: int) -> str:
+    return f"{index} is out of range for size {size}"
 
 
 def _outside(index: Array, low: int, size: int, ignore: int | None) -> Array:

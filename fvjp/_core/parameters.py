@@ -4,22 +4,28 @@ A call is split into its operands, which are traced, and a hashable template of 
 which selects the compiled function.
 """
 
+import math
 import types
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from fvjp._core.box import Box
 from fvjp._core.dtypes import require_fit
+from fvjp._jax import is_symbolic, is_traced
 
 _OPERAND = "operand"
 _SEQUENCES = (Sequence, tuple, list)
-_INT32 = range(-(2**31), 2**31)
+_INT32 = range(1 - 2**31, 2**31)
+"""Without the minimum, which stands for a missing value."""
+_EXACT = 2**24
+"""Below this, a whole number is the same in float32."""
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
@@ -28,22 +34,34 @@ class Parameter:
     name: str
     annotation: Any
     takes_arrays: bool
-    traced_scalars: frozenset[type]
-    """The Python numbers that are traced too, so that a new value does not compile anew."""
+    traces: Callable[[Any], bool]
+    """Whether a Python number is traced too, so that a new value does not compile anew."""
 
     @classmethod
-    def annotated(cls, name: str, annotation: Any) -> "Parameter":
-        """`Array` traces arrays and numbers, `Array | float` only arrays, and others nothing."""
+    def annotated(
+        cls, name: str, annotation: Any, known: Callable[[Any], bool] | None = None
+    ) -> "Parameter":
+        """`Array` traces arrays and numbers, `Array | int` only arrays, and `int` nothing.
+
+        `Array | float` traces arrays and those numbers that are not `known`, by default all but 0.
+        """
         leaves = set(_leaves(annotation)) - {type(None), Ellipsis}
-        scalars = frozenset({int, float, bool} if leaves == {Array} else ())
-        return cls(name, annotation, Array in leaves, scalars)
+
+        def traces(value: Any) -> bool:
+            if leaves == {Array}:
+                return type(value) in (float, bool) or (type(value) is int and value in _INT32)
+            is_number = leaves == {Array, float} and type(value) in (int, float)
+            return is_number and 0 < abs(value) < _EXACT and not (known and known(value))
+
+        return cls(name, annotation, Array in leaves, traces)
 
     def split(self, value: Any, operands: list[Any], boxes: list[type[Box]]) -> Any:
         """The template of `value`. Its operands and their boxes' classes go to the lists."""
         kind = type(value)
         if kind in _PLAIN:
-            if kind not in self.traced_scalars or (kind is int and value not in _INT32):
-                return kind, value  # With the type, since 1 == 1.0 == True.
+            if not self.traces(value):
+                # With the type, since 1 == 1.0 == True, and a float as text, since 0.0 == -0.0.
+                return kind, value.hex() if kind is float else value
         elif isinstance(value, Box):
             boxes.append(kind)
             return self.split(value.data, operands, boxes)
@@ -51,18 +69,26 @@ class Parameter:
             if not self.takes_arrays:
                 return self._known(value)
         elif isinstance(value, np.ndarray | np.generic):
-            if not self.takes_arrays or (not self.traced_scalars and isinstance(value, np.generic)):
+            if not self.takes_arrays or (isinstance(value, np.generic) and not self.traces(0.0)):
                 return self._known(value)
             require_fit(value, self.name)
         elif kind is tuple or kind is list or kind is range:
             return tuple, tuple([self.split(item, operands, boxes) for item in value])
+        elif is_symbolic(value):
+            if not self.traces(1.5):
+                return kind, value
+            value = jnp.asarray(value)
+        elif hasattr(kind, "__jax_array__"):
+            # Another library's variable, such as `nnx.Param`. It gives arrays, as that library's
+            # transformations expect, also where it holds a Tensor.
+            return self.split(value.__jax_array__(), operands, [])
         else:
             return self._split_tree(value, operands, boxes)
         operands.append(value)
         return _OPERAND
 
     def _known(self, value: Any) -> Any:
-        if isinstance(value, jax.core.Tracer):
+        if is_traced(value):
             raise TypeError(f"{self.name} must be known while tracing, but it is a traced array")
         return self.split(value.tolist(), [], [])
 
@@ -95,7 +121,7 @@ def join(template: Any, operands: Iterator[Any]) -> Any:
     if kind is tuple:
         return tuple(join(item, operands) for item in content)
     if isinstance(kind, type):
-        return content
+        return float.fromhex(content) if kind is float else content
     return jax.tree.unflatten(kind, [join(item, operands) for item in content])
 
 
@@ -121,6 +147,8 @@ def _allows(annotation: Any, value: Any) -> bool:
         return all(_allows(parts[0], item) for item in value)
     if annotation is Array:
         return isinstance(value, Array | np.ndarray | np.generic | int | float)
+    if annotation in (int, float) and is_symbolic(value):
+        return True
     if annotation is float:
         return isinstance(value, int | float)
     if annotation is bool:
@@ -142,3 +170,12 @@ def _describe(annotation: Any) -> str:
         return f"a sequence, each item {_describe(parts[0])}"
     names = {Array: "a tensor", int: "an int", float: "a number", type(None): "None"}
     return names.get(annotation) or f"a {getattr(annotation, '__name__', annotation)}"
+
+
+def require_between(name: str, value: Any, low: float, high: float = math.inf) -> None:
+    """Refuse a number outside `[low, high]`, if it is known."""
+    if np.ndim(value):
+        raise ValueError(f"{name} must be a number, not a tensor of shape {np.shape(value)}")
+    if not is_traced(value) and not low <= value <= high:
+        wanted = f"between {low} and {high}" if high < math.inf else f"at least {low}"
+        raise ValueError(f"{name} must be {wanted}, not {value}")

@@ -13,10 +13,18 @@ from jax import Array
 from fvjp._core.application import Application, Pair
 from fvjp._core.dims import Shape, broadcasts_to, sum_to
 from fvjp._core.dtypes import free_promotion, result_type, widened
-from fvjp._core.opaque import Dims, Sparse, fill, is_float, pick, vary_together
 from fvjp._core.parameters import Parameter
 from fvjp._core.staging import Staged, compiled
 from fvjp._core.watching import watcher
+from fvjp._jax import (
+    BatchDims,
+    Sparse,
+    default_matmul_precision,
+    fill,
+    is_float,
+    pick,
+    vary_together,
+)
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,10 +34,15 @@ class Rule(Generic[P]):
     """A function with a hand-written backward. `rule` makes one."""
 
     def __init__(
-        self, forward: Callable[P, Any], has_aux: bool, widen: bool, batch: Sequence[int]
+        self,
+        forward: Callable[P, Any],
+        has_aux: bool,
+        widen: bool,
+        promote: bool,
+        batch: Sequence[int],
     ) -> None:
         update_wrapper(self, forward)
-        self.forward, self.has_aux, self.widen = forward, has_aux, widen
+        self.forward, self.has_aux, self.widen, self.promote = forward, has_aux, widen, promote
         self.name = forward.__name__.lstrip("_") or "rule"
         self._backward: Callable[..., Any] | None = None
         self._vmap = partial(_fold_into_batch, self, tuple(batch)) if batch else None
@@ -41,7 +54,7 @@ class Rule(Generic[P]):
             return _Site(self, bound.args, bound.kwargs).apply()
 
         apply.__name__ = self.name
-        self._staged = Staged(apply, signature, _parameter_of, partial(compiled, inline=True))
+        self._staged = Staged(apply, signature, _parameter_of, partial(compiled, inline=True), {})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         if self._backward is None:
@@ -75,7 +88,7 @@ class Rule(Generic[P]):
 def rule(forward: Callable[P, Any], /) -> Rule[P]: ...
 @overload
 def rule(
-    *, has_aux: bool = False, widen: bool = True, batch: Sequence[int] = ()
+    *, has_aux: bool = False, widen: bool = True, promote: bool = True, batch: Sequence[int] = ()
 ) -> Callable[[Callable[P, Any]], Rule[P]]: ...
 def rule(
     forward: Callable[..., Any] | None = None,
@@ -83,6 +96,7 @@ def rule(
     *,
     has_aux: bool = False,
     widen: bool = True,
+    promote: bool = True,
     batch: Sequence[int] = (),
 ) -> Any:
     """Pair a pure forward with a hand-written backward, as a `jax.custom_vjp` that composes.
@@ -104,17 +118,18 @@ def rule(
         has_aux: the forward returns `(result, by_products)`. The backward's `y` is that pair, and
             callers get the result alone.
         widen: compute float16 and bfloat16 in float32, and round the results back.
+        promote: if false, each float argument keeps its own dtype, and none is widened.
         batch: the positions of the arguments whose leading dim, like the results', counts
             independent examples. `vmap` over those alone joins that dim, so that a shared
             weight gets one gradient and not one for each example.
     """
-    decorate = partial(Rule, has_aux=has_aux, widen=widen, batch=batch)
+    decorate = partial(Rule, has_aux=has_aux, widen=widen, promote=promote, batch=batch)
     return decorate if forward is None else decorate(forward)
 
 
 def _parameter_of(declared: inspect.Parameter) -> Parameter:
     static = declared.kind in (declared.KEYWORD_ONLY, declared.VAR_KEYWORD)
-    return Parameter(declared.name, Any, not static, frozenset(() if static else {float}))
+    return Parameter(declared.name, Any, not static, lambda x: not static and type(x) is float)
 
 
 def _fold_into_batch(
@@ -124,13 +139,13 @@ def _fold_into_batch(
         return None
     lead = args[mapped.index(True)].shape[:2]
     joined = [
-        folded(x, mapped[i], lead) if i in positions and x is not None else x
+        merge_batch_dims(x, mapped[i], lead) if i in positions and x is not None else x
         for i, x in enumerate(args)
     ]
     return jax.tree.map(lambda y: y.reshape(lead + y.shape[1:]), rule(*joined, **static))
 
 
-def folded(x: Array, is_mapped: bool, lead: Shape) -> Array:
+def merge_batch_dims(x: Array, is_mapped: bool, lead: Shape) -> Array:
     """`x` with `lead`, the sizes of a `vmap`'s dim and of its own batch, as one dim."""
     rest = x.shape[1 + is_mapped :]
     return jnp.broadcast_to(x, lead + rest).reshape(lead[0] * lead[1], *rest)
@@ -146,9 +161,9 @@ class _Site:
         self.constants = fill(leaves, self.traced, [None] * sum(self.traced))
         self.operands = pick(leaves, self.traced)
         floats = [x for x in self.operands if is_float(x)]
-        self.dtype: Any = result_type(*floats) if floats else None
+        self.dtype: Any = result_type(*floats) if floats and rule.promote else None
         # JAX's own default on a GPU is TF32, where PyTorch's is full float32.
-        self.precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
+        self.precision = default_matmul_precision() or "highest"
 
     def apply(self) -> Any:
         # The site outlives this trace, so it must not keep the tracers.
@@ -177,6 +192,8 @@ class _Site:
 
     def _narrow(self, y: Array) -> Array:
         y = jnp.asarray(y)
+        if jnp.iscomplexobj(y):
+            raise TypeError("a complex result is not supported")
         was_widened = self.rule.widen and self.dtype is not None and y.dtype == widened(self.dtype)
         return jax.lax.convert_element_type(y, self.dtype if was_widened else y.dtype)
 
@@ -238,7 +255,7 @@ class _Site:
             )
         return vary_together([sum_to(grad, x.shape).astype(x.dtype), x])[0]
 
-    def _fold(self, operands: Sequence[Array], dims: Dims) -> Sequence[Array] | None:
+    def _fold(self, operands: Sequence[Array], dims: BatchDims) -> Sequence[Array] | None:
         if self.rule._vmap is None:
             return None
         moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(operands, dims)]

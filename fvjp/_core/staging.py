@@ -2,9 +2,9 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
-from functools import lru_cache, wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial, wraps
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, cast, overload
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,11 @@ from jax import Array
 
 from fvjp._core.box import Box
 from fvjp._core.dtypes import free_promotion
-from fvjp._core.meshes import with_automatic_sharding
+from fvjp._core.faults import Fault, checked_by_caller, guarded
+from fvjp._core.integers import refusing_overflow, with_overflow_as_na
+from fvjp._core.limits import require_size
 from fvjp._core.parameters import Parameter, join
+from fvjp._jax import with_automatic_sharding
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,10 +39,11 @@ class Staged:
         signature: inspect.Signature,
         parameter_of: Callable[[inspect.Parameter], Parameter],
         compile: Callable[[Callable[..., Any]], Callable[..., Any]] | None,
-        check: Callable[..., None] | None = None,
+        options: "Staging",
     ) -> None:
         self._function, self._signature = function, signature
-        self._compile, self._check = compile, check
+        self._compile, self._options = compile, options
+        self._creates = options.get("creates", False)
         self._named: dict[str, Parameter] = {}
         self._positional: list[Parameter] = []
         self._rest: Parameter | None = None
@@ -68,9 +72,10 @@ class Staged:
             names = tuple(kwargs)
             template += [self._called(name).split(kwargs[name], operands, boxes) for name in names]
         result = self._specialized(names, *template)(*operands)
-        if not boxes:
+        if not boxes and not self._creates:
             return result
-        return boxes[0](result) if isinstance(result, Array) else jax.tree.map(boxes[0], result)
+        box = boxes[0] if boxes else Box.public
+        return box(result) if isinstance(result, Array) else jax.tree.map(box, result)
 
     def forget(self) -> None:
         """Drop all that has been compiled."""
@@ -104,9 +109,8 @@ class Staged:
     def _specialize(self, names: tuple[str, ...], *template: Any) -> Callable[..., Any]:
         count = len(template) - len(names)
         positional = self._for(template[:count])
-        if "dropout_key" in self._named and any(each.name == "key" for each in positional):
-            # Every random op takes `key=`, but attention has a tensor of that name too.
-            names = tuple("dropout_key" if name == "key" else name for name in names)
+        if any(each.name == "key" for each in positional):
+            names = tuple(self._options.get("random_key", n) if n == "key" else n for n in names)
         parameters = [*positional, *map(self._called, names)]
         checked = False
 
@@ -122,13 +126,13 @@ class Staged:
 
         specialized.__name__ = specialized.__qualname__ = self._function.__name__
         run = self._compile(specialized) if self._compile else specialized
-        if self._check is None:
-            return run
-        places = map(_Place, itertools.count())
-        values = [join(item, places) for item in template]
-        bound = self._signature.bind(*values[:count], **dict(zip(names, values[count:])))
-        bound.apply_defaults()
-        return _followed_by(self._check, bound.arguments, run)
+        if "check" in self._options:
+            places = map(_Place, itertools.count())
+            values = [join(item, places) for item in template]
+            bound = self._signature.bind(*values[:count], **dict(zip(names, values[count:])))
+            bound.apply_defaults()
+            run = _followed_by(self._options["check"], bound.arguments, run)
+        return refusing_overflow(run) if "overflow" in self._options else run
 
 
 class _Place(NamedTuple):
@@ -138,14 +142,14 @@ class _Place(NamedTuple):
 
 
 def _followed_by(
-    check: Callable[..., None], arguments: dict[str, Any], run: Callable[..., Any]
+    check: Callable[..., Fault | None], arguments: dict[str, Any], run: Callable[..., Any]
 ) -> Callable[..., Any]:
     wanted = [arguments[name] for name in inspect.signature(check).parameters]
 
     def checked(*operands: Any) -> Any:
         result = run(*operands)  # First, so that `check` may rely on the shapes and options.
-        check(*[operands[x.number] if type(x) is _Place else x for x in wanted])
-        return result
+        fault = check(*[operands[x.number] if type(x) is _Place else x for x in wanted])
+        return result if fault is None else guarded(result, fault)
 
     return checked
 
@@ -159,29 +163,64 @@ def compiled(function: Callable[..., Any], *, inline: bool = False) -> Callable[
         if any(jnp.issubdtype(x.dtype, jnp.complexfloating) for x in operands):
             raise TypeError("complex tensors are not supported")
         with free_promotion():
-            return jax.tree.map(_strongly_typed, with_automatic_sharding(function, operands))
+            return jax.tree.map(_finished, with_automatic_sharding(function, operands))
 
     return jax.jit(traced, inline=inline)
 
 
-def _strongly_typed(x: Array) -> Array:
+def _finished(x: Array) -> Array:
+    """A result: of a size that a machine could hold, and not weakly typed."""
+    require_size(x.shape)
     return jax.lax.convert_element_type(x, x.dtype) if jax.typeof(x).weak_type else x
 
 
-def stage(
-    function: Callable[..., Any], jit: bool = True, check: Callable[..., None] | None = None
-) -> Staged:
+class Staging(TypedDict, total=False):
+    """The options of `op` and `staged`."""
+
+    jit: bool
+    """If false the body runs on every call, as one whose shapes depend on values must."""
+    check: Callable[..., Fault | None]
+    """Runs on every call, and may look at values that are known, such as indices.
+
+    It gets the arguments that its parameters name, and returns what it cannot decide yet.
+    """
+    known: Mapping[str, Callable[[Any], bool]]
+    """For parameters annotated `Array | float`, which Python numbers the body needs to see."""
+    overflow: Literal["estimated", "marked"]
+    """For an op that computes integers from its operands' values, how its result gets NA.
+
+    "estimated" runs the op on floats too, and "marked" says that the body sees to it. Either way
+    an NA in a known result raises.
+    """
+    creates: bool
+    """Whether the result is a Tensor although no argument is one."""
+    random_key: str
+    """The parameter that `key=` stands for, where a tensor named `key` is given by position."""
+
+
+def stage(function: Callable[..., Any], **options: Unpack[Staging]) -> Staged:
     """Stage `function` as its annotations say: see `Parameter.annotated`."""
+    known = options.get("known", {})
     return Staged(
-        function,
+        with_overflow_as_na(function) if options.get("overflow") == "estimated" else function,
         inspect.signature(function, eval_str=True),
-        lambda declared: Parameter.annotated(declared.name, declared.annotation),
-        compiled if jit else None,
-        check,
+        lambda p: Parameter.annotated(p.name, p.annotation, known.get(p.name)),
+        _compiled_op if options.get("jit", True) else None,
+        options,
     )
 
 
-def staged(function: F) -> F:
+def _compiled_op(function: Callable[..., Any]) -> Callable[..., Any]:
+    return compiled(checked_by_caller()(function))
+
+
+@overload
+def staged(function: F, /) -> F: ...
+@overload
+def staged(**options: Unpack[Staging]) -> Callable[[F], F]: ...
+def staged(function: Callable[..., Any] | None = None, /, **options: Unpack[Staging]) -> Any:
     """Compile a private helper as `op` does a public function."""
-    run = stage(function).run
-    return cast(F, wraps(function)(lambda *args, **kwargs: run(args, kwargs)))
+    if function is None:
+        return partial(staged, **options)
+    run = stage(function, **options).run
+    return wraps(function)(lambda *args, **kwargs: run(args, kwargs))

@@ -19,6 +19,8 @@ class _Watcher:
         """Makes each call in place of `call`, if set."""
         self.place = jax.make_user_context("")
         """The watched op and the user's line, to start a check's message with."""
+        self.collects = jax.make_user_context(False)
+        """Whether `with_faults` gathers the faults that would otherwise stop the program."""
 
     def call(self, name: str, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         hook: Hook | None = self.hook.value
@@ -31,7 +33,7 @@ class _Watcher:
     @contextmanager
     def paused(self, place: str = "") -> Iterator[None]:
         """Let calls through unwatched. Their own checks stay on if they have a `place` to name."""
-        with self.hook(None), self.place(place):
+        with self.hook(None), self.place(place), self.collects(False):
             yield
 
 

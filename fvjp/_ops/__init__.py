@@ -1,1 +1,1 @@
-"""The ops of `torch`, a file a family."""
+"""Signatures, argument checks, formulas and rules, a folder a family. They name no device."""

@@ -18,6 +18,7 @@ _ON_THE_WHOLE_LINE = """
 _ON_POSITIVE_NUMBERS = "sqrt rsqrt reciprocal log log2 log10 log1p lgamma"
 _ON_ANY_PAIR = "add sub mul maximum minimum atan2 logaddexp clamp_min clamp_max"
 _COMPARISONS = "eq ne lt le gt ge logical_and logical_or"
+_ON_BITS = "and or xor left_shift right_shift"
 _KINKS = values([-4.0, -3, -1, 0, 1, 3, 6, 7])
 _SPECIAL = values([nan, inf, -inf, 0, 1.5])
 
@@ -30,6 +31,12 @@ TABLE = [
     *[Sample(name, _wide(2, 4)) for name in ("relu6", "hardsigmoid", "hardswish")],
     *[Sample(name, _KINKS) for name in ("relu6", "hardsigmoid", "hardswish", "hardtanh")],
     *[Sample(name, _SPECIAL) for name in ("isnan", "isinf", "isfinite", "logical_not")],
+    *[
+        Sample(f"bitwise_{name}", integers(9, 2, 3, low=-9), integers(5, 3))
+        for name in _ON_BITS.split()
+    ],
+    Sample("bitwise_not", integers(9, 4, low=-9)),
+    Sample("bitwise_not", mask(4)),
     Sample("add", normal(2, 1), normal(1, 3), alpha=-2.5),
     Sample("add", normal(0, 3), normal()),
     Sample("add", mask(4), mask(4)),

@@ -7,12 +7,12 @@ _REPEATED = values([[0, 2, 0], [0, 1, 1]])
 """Along either dim, it names some place twice and leaves some place out."""
 
 READING = [
-    Sample("__getitem__", normal(3, 4, 2), (slice(1, None), values([2, -1, 2]), 0)),
-    Sample("__getitem__", normal(5, 4), (slice(None, None, 2), None, ..., -1)),
-    Sample("__getitem__", normal(2, 3, 4), (0, _ALL, [1, 2, 1])),
-    Sample("__getitem__", normal(2, 3, 4), (integers(2, 2, 1), _ALL, integers(4, 3))),
-    Sample("__getitem__", normal(2, 3, 4), (_ALL, mask(3, 4))),
-    Sample("__getitem__", normal(3, 2), (slice(2, 1), True)),
+    Sample("Tensor.__getitem__", normal(3, 4, 2), (slice(1, None), values([2, -1, 2]), 0)),
+    Sample("Tensor.__getitem__", normal(5, 4), (slice(None, None, 2), None, ..., -1)),
+    Sample("Tensor.__getitem__", normal(2, 3, 4), (0, _ALL, [1, 2, 1])),
+    Sample("Tensor.__getitem__", normal(2, 3, 4), (integers(2, 2, 1), _ALL, integers(4, 3))),
+    Sample("Tensor.__getitem__", normal(2, 3, 4), (_ALL, mask(3, 4))),
+    Sample("Tensor.__getitem__", normal(3, 2), (slice(2, 1), True)),
     Sample("select", normal(2, 3), 1, -1),
     Sample("narrow", normal(2, 5), 1, 1, 3),
     Sample("narrow", normal(3), 0, -1, 0),

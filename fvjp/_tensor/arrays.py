@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from fvjp._core import DEFAULT_FLOAT, Box, DType, as_dtype, converted, is_floating, is_integer
+from fvjp._jax import is_traced
 from fvjp._tensor.conversions import require_in_range
 
 
@@ -31,7 +32,7 @@ def to_array(data: Any, dtype: DType | None) -> Array:
     """What `torch.tensor(data, dtype=dtype)` holds, within JAX's widths."""
     data = jax.tree.map(_unwrapped, data, is_leaf=lambda node: isinstance(node, Box))
     leaves = jax.tree.leaves(data)
-    is_on_device = isinstance(data, Array) or any(isinstance(x, jax.core.Tracer) for x in leaves)
+    is_on_device = isinstance(data, Array) or any(is_traced(x) for x in leaves)
     values = jnp.asarray(data) if is_on_device else np.array(data)
     if values.dtype == object and any(type(x) is int and x.bit_length() > 63 for x in leaves):
         raise ValueError(f"tensor: {max(leaves, key=abs)} does not fit any integer dtype")
@@ -43,7 +44,7 @@ def to_array(data: Any, dtype: DType | None) -> Array:
         target = as_dtype(dtype)
     elif is_floating(target) and not any(is_floating(getattr(x, "dtype", int)) for x in leaves):
         target = DEFAULT_FLOAT  # Python's floats have no width of their own.
-    if is_integer(target) and not isinstance(values, jax.core.Tracer):
+    if is_integer(target) and not is_traced(values):
         require_in_range(values, target, "tensor: data")
     if not is_on_device:
         values = values.astype(target, copy=False)

@@ -9,8 +9,10 @@ import numpy as np
 from jax import Array
 from jax.sharding import Sharding
 
-from fvjp._core import Box, DType, as_dtype, converted, is_floating, is_integer
-from fvjp._ops.creation import Device, placed
+from fvjp._core import Box, DType, as_dtype, converted, has_na, is_floating, is_integer
+from fvjp._core.errors import IntegerOverflow
+from fvjp._jax import is_traced
+from fvjp._ops.creation.factories import Device, placed
 from fvjp._tensor import dtypes
 
 _PLATFORMS = ("cpu", "cuda", "gpu", "tpu")
@@ -30,14 +32,17 @@ def require_in_range(values: Any, dtype: np.dtype[Any], name: str) -> None:
     for value in (values.min().item(), values.max().item()):
         if not limits.min - 1 < value < limits.max + 1:
             hint = "; 64-bit integers need jax_enable_x64" if dtype.itemsize == 4 else ""
-            raise ValueError(f"{name} holds {value}, which does not fit {dtype}{hint}")
+            raise IntegerOverflow(f"{name} holds {value}, which does not fit {dtype}{hint}")
+
+
+_converted = jax.jit(converted, static_argnums=1, inline=True)
 
 
 def _cast(x: Array, dtype: DType) -> Array:
     target = as_dtype(dtype)
-    if target != jnp.dtype(dtype) and is_integer(target) and not isinstance(x, jax.core.Tracer):
+    if x.dtype != target and (has_na(target) or target != jnp.dtype(dtype)) and not is_traced(x):
         require_in_range(np.asarray(x), target, "to: the tensor")  # PyTorch's int64 would hold it.
-    return converted(x, target)
+    return x if x.dtype == target and not jax.typeof(x).weak_type else _converted(x, target)
 
 
 class Conversions(Box):
@@ -59,7 +64,7 @@ class Conversions(Box):
             other: Any = target.data if isinstance(target, Box) else target
             if isinstance(other, Array):
                 dtype = other.dtype
-                is_placed = not isinstance(other, jax.core.Tracer) and other.committed
+                is_placed = not is_traced(other) and other.committed
                 if is_placed and len(other.devices()) == 1:
                     device = other.device
             elif _is_device(other):
@@ -147,7 +152,7 @@ class Conversions(Box):
         return self.item()
 
     def __format__(self, spec: str) -> str:
-        is_number = isinstance(self.data, Array) and not isinstance(self.data, jax.core.Tracer)
+        is_number = isinstance(self.data, Array) and not is_traced(self.data)
         if spec or (is_number and not self.data.shape):
             return format(self.item(), spec)
         return repr(self)

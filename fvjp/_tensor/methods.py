@@ -1,228 +1,36 @@
-"""The ops that are methods as they stand. `python -m tools.generate` writes the stub beside it."""
+"""The ops as methods, as each declares. `python -m tools.generate` writes the stub beside it."""
 
-from fvjp import _functions as ops
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+from fvjp import _functions  # noqa: F401
 from fvjp._core import Box
-from fvjp._ops.permuting import T, mT
-from fvjp._ops.repeating import expand_as
-from fvjp._ops.reshaping import contiguous, reshape_as, type_as, view_as
-from fvjp._ops.subscripts import __getitem__
+from fvjp._core.registry import methods
+
+
+def _taking_sizes(op: Callable[..., Any]) -> Callable[..., Any]:
+    """`op` as a method for which `f(2, 3)`, `f((2, 3))` and `f(size=(2, 3))` are all one call."""
+    name = list(inspect.signature(op).parameters)[1]
+
+    @wraps(op)
+    def method(self: Box, *sizes: Any, **options: Any) -> Any:
+        if not sizes:
+            return op(self, **options)
+        if name in options:
+            raise TypeError(f"{op.__name__}: give {name} once: one by one, or as one sequence")
+        is_whole = len(sizes) == 1 and isinstance(sizes[0], Sequence)
+        return op(self, sizes[0] if is_whole else sizes, **options)
+
+    return method
 
 
 class OpMethods(Box):
     __slots__ = ()
 
-    __getitem__ = __getitem__
-    abs = ops.abs
-    acos = ops.acos
-    acosh = ops.acosh
-    adaptive_avg_pool1d = ops.adaptive_avg_pool1d
-    adaptive_avg_pool2d = ops.adaptive_avg_pool2d
-    adaptive_avg_pool3d = ops.adaptive_avg_pool3d
-    adaptive_max_pool2d = ops.adaptive_max_pool2d
-    add = ops.add
-    addcdiv = ops.addcdiv
-    addcmul = ops.addcmul
-    addmm = ops.addmm
-    affine_grid = ops.affine_grid
-    all = ops.all
-    amax = ops.amax
-    amin = ops.amin
-    any = ops.any
-    argmax = ops.argmax
-    argmin = ops.argmin
-    argsort = ops.argsort
-    asin = ops.asin
-    asinh = ops.asinh
-    atan = ops.atan
-    atan2 = ops.atan2
-    atanh = ops.atanh
-    avg_pool1d = ops.avg_pool1d
-    avg_pool2d = ops.avg_pool2d
-    avg_pool3d = ops.avg_pool3d
-    baddbmm = ops.baddbmm
-    batch_norm = ops.batch_norm
-    binary_cross_entropy = ops.binary_cross_entropy
-    binary_cross_entropy_with_logits = ops.binary_cross_entropy_with_logits
-    bmm = ops.bmm
-    cdist = ops.cdist
-    ceil = ops.ceil
-    celu = ops.celu
-    chunk = ops.chunk
-    clamp = ops.clamp
-    clamp_max = ops.clamp_max
-    clamp_min = ops.clamp_min
-    clone = ops.clone
-    contiguous = contiguous
-    conv1d = ops.conv1d
-    conv2d = ops.conv2d
-    conv3d = ops.conv3d
-    conv_transpose1d = ops.conv_transpose1d
-    conv_transpose2d = ops.conv_transpose2d
-    conv_transpose3d = ops.conv_transpose3d
-    cos = ops.cos
-    cosh = ops.cosh
-    cosine_similarity = ops.cosine_similarity
-    cross_entropy = ops.cross_entropy
-    cummax = ops.cummax
-    cumprod = ops.cumprod
-    cumsum = ops.cumsum
-    diag = ops.diag
-    diag_embed = ops.diag_embed
-    diagonal = ops.diagonal
-    diff = ops.diff
-    div = ops.div
-    dot = ops.dot
-    dropout = ops.dropout
-    dropout2d = ops.dropout2d
-    elu = ops.elu
-    embedding = ops.embedding
-    eq = ops.eq
-    erf = ops.erf
-    erfc = ops.erfc
-    erfinv = ops.erfinv
-    exp = ops.exp
-    exp2 = ops.exp2
-    expand_as = expand_as
-    expm1 = ops.expm1
-    flatten = ops.flatten
-    floor = ops.floor
-    fmod = ops.fmod
-    fold = ops.fold
-    full_like = ops.full_like
-    gather = ops.gather
-    ge = ops.ge
-    gelu = ops.gelu
-    glu = ops.glu
-    grid_sample = ops.grid_sample
-    group_norm = ops.group_norm
-    gru = ops.gru
-    gru_cell = ops.gru_cell
-    gt = ops.gt
-    hardsigmoid = ops.hardsigmoid
-    hardswish = ops.hardswish
-    hardtanh = ops.hardtanh
-    huber_loss = ops.huber_loss
-    hypot = ops.hypot
-    index_add = ops.index_add
-    index_put = ops.index_put
-    index_select = ops.index_select
-    instance_norm = ops.instance_norm
-    interpolate = ops.interpolate
-    isfinite = ops.isfinite
-    isinf = ops.isinf
-    isnan = ops.isnan
-    kl_div = ops.kl_div
-    l1_loss = ops.l1_loss
-    layer_norm = ops.layer_norm
-    le = ops.le
-    leaky_relu = ops.leaky_relu
-    lerp = ops.lerp
-    lgamma = ops.lgamma
-    linear = ops.linear
-    linear_cross_entropy = ops.linear_cross_entropy
-    log = ops.log
-    log10 = ops.log10
-    log1p = ops.log1p
-    log2 = ops.log2
-    log_softmax = ops.log_softmax
-    logaddexp = ops.logaddexp
-    logcumsumexp = ops.logcumsumexp
-    logical_and = ops.logical_and
-    logical_not = ops.logical_not
-    logical_or = ops.logical_or
-    logit = ops.logit
-    logsigmoid = ops.logsigmoid
-    logsumexp = ops.logsumexp
-    lstm = ops.lstm
-    lstm_cell = ops.lstm_cell
-    lt = ops.lt
-    masked_fill = ops.masked_fill
-    matmul = ops.matmul
-    max = ops.max
-    max_pool1d = ops.max_pool1d
-    max_pool2d = ops.max_pool2d
-    max_pool3d = ops.max_pool3d
-    maximum = ops.maximum
-    mean = ops.mean
-    min = ops.min
-    minimum = ops.minimum
-    mish = ops.mish
-    mm = ops.mm
-    movedim = ops.movedim
-    mse_loss = ops.mse_loss
-    mT = property(mT)
-    mul = ops.mul
-    mv = ops.mv
-    nan_to_num = ops.nan_to_num
-    nanmean = ops.nanmean
-    nansum = ops.nansum
-    narrow = ops.narrow
-    ne = ops.ne
-    neg = ops.neg
-    nll_loss = ops.nll_loss
-    norm = ops.norm
-    normalize = ops.normalize
-    one_hot = ops.one_hot
-    ones_like = ops.ones_like
-    outer = ops.outer
-    pad = ops.pad
-    pixel_shuffle = ops.pixel_shuffle
-    pixel_unshuffle = ops.pixel_unshuffle
-    pow = ops.pow
-    prelu = ops.prelu
-    prod = ops.prod
-    reciprocal = ops.reciprocal
-    relu = ops.relu
-    relu6 = ops.relu6
-    remainder = ops.remainder
-    repeat_interleave = ops.repeat_interleave
-    reshape_as = reshape_as
-    rms_norm = ops.rms_norm
-    roll = ops.roll
-    round = ops.round
-    rsqrt = ops.rsqrt
-    scaled_dot_product_attention = ops.scaled_dot_product_attention
-    scatter = ops.scatter
-    scatter_add = ops.scatter_add
-    scatter_reduce = ops.scatter_reduce
-    select = ops.select
-    selu = ops.selu
-    sigmoid = ops.sigmoid
-    sign = ops.sign
-    silu = ops.silu
-    sin = ops.sin
-    sinh = ops.sinh
-    smooth_l1_loss = ops.smooth_l1_loss
-    softmax = ops.softmax
-    softplus = ops.softplus
-    softsign = ops.softsign
-    sort = ops.sort
-    sqrt = ops.sqrt
-    square = ops.square
-    std = ops.std
-    std_mean = ops.std_mean
-    sub = ops.sub
-    sum = ops.sum
-    t = ops.t
-    T = property(T)
-    take_along_dim = ops.take_along_dim
-    tan = ops.tan
-    tanh = ops.tanh
-    tensor_split = ops.tensor_split
-    tensordot = ops.tensordot
-    topk = ops.topk
-    trace = ops.trace
-    transpose = ops.transpose
-    tril = ops.tril
-    triu = ops.triu
-    trunc = ops.trunc
-    type_as = type_as
-    unbind = ops.unbind
-    unflatten = ops.unflatten
-    unsqueeze = ops.unsqueeze
-    var = ops.var
-    var_mean = ops.var_mean
-    vector_norm = ops.vector_norm
-    view_as = view_as
-    xlogy = ops.xlogy
-    zeros_like = ops.zeros_like
+
+_FORMS: dict[str, Callable[..., Any]] = {"property": property, "sizes": _taking_sizes}
+
+for _name, _op in methods().items():
+    setattr(OpMethods, _name, _FORMS.get(_op.method, lambda plain: plain)(_op.function))

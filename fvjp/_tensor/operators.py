@@ -4,41 +4,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn, Self, TypeVar
 
-import jax.numpy as jnp
-from jax import Array
-
 from fvjp import _functions as ops
-from fvjp._core import Box, broadcast_shapes, is_floating, promote, staged
-from fvjp._tensor.operand import Operand, call
+from fvjp._core import Box
+from fvjp._tensor.operand import Operand, call, is_operand
 
 T = TypeVar("T", bound=Box)
 
 
 def _binary(op: Callable[..., Any]) -> Callable[[T, Operand], T]:
-    return lambda self, other: op(self, other) if isinstance(other, Operand) else NotImplemented
+    return lambda self, other: op(self, other) if is_operand(other) else NotImplemented
 
 
 def _reflected(op: Callable[..., Any]) -> Callable[[T, Operand], T]:
-    return lambda self, other: op(other, self) if isinstance(other, Operand) else NotImplemented
-
-
-_BITWISE: dict[str, Callable[..., Array]] = {
-    "&": jnp.bitwise_and,
-    "|": jnp.bitwise_or,
-    "^": jnp.bitwise_xor,
-    "~": jnp.invert,
-    "<<": jnp.left_shift,
-    ">>": jnp.right_shift,
-}
-
-
-@staged
-def _bitwise(symbol: str, *operands: Array) -> Array:
-    promoted = promote(*operands)
-    if is_floating(promoted[0].dtype):
-        raise TypeError(f"{symbol} takes integers and booleans, not {promoted[0].dtype}")
-    broadcast_shapes(**dict(zip(("left", "right"), promoted)))
-    return _BITWISE[symbol](*promoted)
+    return lambda self, other: op(other, self) if is_operand(other) else NotImplemented
 
 
 _floor_divide = partial(ops.div, rounding_mode="floor")
@@ -58,11 +36,11 @@ class Operators(Box):
     __pow__, __rpow__ = _binary(ops.pow), _reflected(ops.pow)
     __matmul__, __rmatmul__ = _binary(ops.matmul), _reflected(ops.matmul)
 
-    __and__ = __rand__ = _binary(partial(_bitwise, "&"))
-    __or__ = __ror__ = _binary(partial(_bitwise, "|"))
-    __xor__ = __rxor__ = _binary(partial(_bitwise, "^"))
-    __lshift__, __rlshift__ = _binary(partial(_bitwise, "<<")), _reflected(partial(_bitwise, "<<"))
-    __rshift__, __rrshift__ = _binary(partial(_bitwise, ">>")), _reflected(partial(_bitwise, ">>"))
+    __and__ = __rand__ = _binary(ops.bitwise_and)
+    __or__ = __ror__ = _binary(ops.bitwise_or)
+    __xor__ = __rxor__ = _binary(ops.bitwise_xor)
+    __lshift__, __rlshift__ = _binary(ops.bitwise_left_shift), _reflected(ops.bitwise_left_shift)
+    __rshift__, __rrshift__ = _binary(ops.bitwise_right_shift), _reflected(ops.bitwise_right_shift)
 
     __lt__, __le__ = _binary(ops.lt), _binary(ops.le)
     __gt__, __ge__ = _binary(ops.gt), _binary(ops.ge)
@@ -79,7 +57,7 @@ class Operators(Box):
         return call(ops.abs, self)
 
     def __invert__(self) -> Self:
-        return call(_bitwise, "~", self)
+        return call(ops.bitwise_not, self)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise TypeError(

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from fvjp._core import DType, Shape, canonical_dim
-from fvjp._ops.creation import Device, placed
+from fvjp._core import Box, DType, Shape, canonical_dim
+from fvjp._jax import is_traced
+from fvjp._ops.creation.factories import Device, placed
 from fvjp._tensor.arrays import to_array
 from fvjp._tensor.conversions import Conversions
 from fvjp._tensor.methods import OpMethods
@@ -41,7 +42,7 @@ class Tensor(Operators, Conversions, Respelled, OpMethods):
     @property
     def device(self) -> Device | None:
         """The device, or the sharding over several. `None` while traced: JAX then places it."""
-        return None if isinstance(self.data, jax.core.Tracer) else self.data.device
+        return None if is_traced(self.data) else self.data.device
 
     @overload
     def size(self, dim: None = None) -> Shape: ...
@@ -76,7 +77,7 @@ class Tensor(Operators, Conversions, Respelled, OpMethods):
 
     def __repr__(self) -> str:
         data = self.data
-        is_known = isinstance(data, Array) and not isinstance(data, jax.core.Tracer)
+        is_known = isinstance(data, Array) and not is_traced(data)
         if not is_known or data.is_deleted() or not data.is_fully_addressable:
             return f"Tensor({data!r})"
         if jax.dtypes.issubdtype(data.dtype, jax.dtypes.prng_key):
@@ -103,6 +104,13 @@ class Tensor(Operators, Conversions, Respelled, OpMethods):
 
 
 jax.tree_util.register_dataclass(Tensor, data_fields=["data"], meta_fields=[])
+Box.public = Tensor
+jax.export.register_pytree_node_serialization(
+    Tensor,
+    serialized_name="fvjp.Tensor",
+    serialize_auxdata=lambda _: b"",
+    deserialize_auxdata=lambda _: (),
+)
 
 
 def tensor(

@@ -7,11 +7,13 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
-from fvjp._core.opaque import Call, Dims, Sparse, is_float
+from fvjp._core import require_fit
 from fvjp._core.watching import Run, watcher
+from fvjp._jax import BatchDims, Call, Sparse, is_float, is_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,6 +29,9 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        for leaf in jax.tree.leaves((args, kwargs)):
+            if isinstance(leaf, np.ndarray | np.generic):
+                require_fit(leaf, "an argument")
         with watcher.hook(_watch):
             error, result = checkify.checkify(function)(*args, **kwargs)
         error.throw()
@@ -79,7 +84,7 @@ def _has_nan(tree: Any) -> Array:
 
 def _tapped(tree: Any, message: str) -> Any:
     def tap(x: Any) -> Any:
-        return _Tap(x, message)(x)[0] if isinstance(x, jax.core.Tracer) and is_float(x) else x
+        return _Tap(x, message)(x)[0] if is_traced(x) and is_float(x) else x
 
     return jax.tree.map(tap, tree)
 
@@ -102,5 +107,5 @@ class _Tap(Call):
         checkify.check(~_has_nan(cotangents), self._message)
         return cotangents
 
-    def batch(self, args: Sequence[Array], dims: Dims) -> Sequence[Array]:
+    def batch(self, args: Sequence[Array], dims: BatchDims) -> Sequence[Array]:
         return _tapped([jnp.moveaxis(args[0], dims[0] or 0, 0)], self._message)

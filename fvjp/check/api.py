@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from fvjp._jax import ClosedJaxpr, jaxpr_as_fun
 from fvjp.check.arguments import name_of, parameter_names
 from fvjp.check.case import BrokenRule, Case, Domain, Options, derivative_of, saved_bytes, trace
 from fvjp.check.report import Finding, Report

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
-from fvjp._core.opaque import fill, is_float, pick
+from fvjp._jax import fill, is_float, is_traced, pick
 
 
 class NoGradient(TypeError):
@@ -63,7 +63,7 @@ class Arguments:
         self.leaves = [leaf for _, leaf in with_paths]
         names = [leaf_name(self.parameters[path[0].idx], path[1:]) for path, _ in with_paths]
         for name, leaf in zip(names, self.leaves):
-            if isinstance(leaf, jax.core.Tracer):
+            if is_traced(leaf):
                 raise TypeError(f"compare needs concrete inputs, but {name} is being traced")
             if isinstance(leaf, complex) or (is_array(leaf) and np.iscomplexobj(leaf)):
                 raise TypeError(f"{name} is complex: pass its real and imaginary parts separately")

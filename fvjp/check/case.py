@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from fvjp._jax import ClosedJaxpr, jaxpr_as_fun
 from fvjp.check import jaxprs
 from fvjp.check.arguments import Arguments, NoGradient, describe, name_of
 from fvjp.check.judge import Judge

@@ -10,7 +10,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import JaxprEqn
 
-from fvjp._core.opaque import fill, is_float, pick
+from fvjp._jax import fill, is_float, pick
 from fvjp.check.jaxprs import Rule, avals, rule_of
 from fvjp.check.rewrite import Interpreter, bind
 from fvjp.check.subject import Point, Subject, Vector, join

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from fvjp._core.opaque import call_p, is_float
+from fvjp._jax import is_float
+from fvjp._jax.primitive import call_p
 
 COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "max", "min", "clamp"}
 SAME_VALUES = {"convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "copy", "abs"}

@@ -15,7 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from fvjp._core.opaque import call_p, is_float
+from fvjp._jax import is_float
+from fvjp._jax.primitive import call_p
 from fvjp.check.jaxprs import avals, equations, forward_of, is_counted_loop, rule_of
 
 NOISE_SITES = 61

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from numpy.typing import NDArray
 
+from fvjp._jax import ClosedJaxpr, jaxpr_as_fun
 from fvjp.check import jaxprs
 from fvjp.check.rewrite import (
     NOISE_SITES,

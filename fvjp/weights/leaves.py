@@ -9,6 +9,7 @@ from jax import Array
 from jax.experimental import multihost_utils
 
 from fvjp._core import Box, is_floating, is_integer
+from fvjp._jax import is_traced
 from fvjp._tensor.arrays import from_torch
 from fvjp._tensor.conversions import require_in_range
 
@@ -30,7 +31,7 @@ def spans_processes(x: Any) -> bool:
 def store(leaf: Any, name: str) -> Stored:
     """The leaf's values on the host. Every process takes part for a leaf that spans several."""
     x = from_torch(leaf.data if isinstance(leaf, Box) else leaf)
-    if isinstance(x, jax.core.Tracer):
+    if is_traced(x):
         raise TypeError(f"{name!r} is traced and has no value yet: store it outside jit and grad")
     if not isinstance(x, Array | np.ndarray | np.generic | int | float):
         raise TypeError(f"{name!r} is a {type(x).__name__}, not a tensor, an array or a number")

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.accuracy_cases import CASES
 from benchmarks.accuracy_sweep import LIMIT, jax_results, judge, points
-from fvjp._ops import self_gated
+from fvjp._ops.activations import self_gated
 
 POINTS = {arity: points(arity, 1 << 15, seed=1) for arity in (1, 2)}
 BY_NAME = {case.name: case for case in CASES}
@@ -39,7 +39,7 @@ def test_float32_values_and_gradients_are_within_the_limit(name):
     ],
 )
 def test_the_formulas_that_a_gpu_gets_are_within_the_limit_too(name, twins, static):
-    results = jax.jit(lambda x: [twin.plain(x, **static) for twin in twins])(POINTS[1][0])
+    results = jax.jit(lambda x: [twin.formula(x, **static) for twin in twins])(POINTS[1][0])
     assert worst(BY_NAME[name], np.array([results], np.float64)).max() <= LIMIT
 
 

@@ -4,15 +4,19 @@ import argparse
 import multiprocessing
 import os
 import sys
+import textwrap
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import jax
 
 from fvjp._core import OPS
 from tests.conformance.calls import namesakes, variants
+from tests.conformance.differences import DIFFERENCES
 from tests.conformance.judge import judge_op
+from tools.pages import fill, table
 
 CHEAP_COMPILATION = "--xla_backend_optimization_level=0"
 """XLA's own rewrites, which can change the numbers, stay on; LLVM is told not to try hard."""
@@ -27,6 +31,7 @@ def parse():
     parser.add_argument("--at-most", type=int, metavar="N", help="a seeded N samples of each op")
     parser.add_argument("--jobs", type=int, default=1, help="processes (default: 1)")
     parser.add_argument("--show", type=int, default=5, metavar="N", help="failures shown per op")
+    parser.add_argument("--write", action="store_true", help="put the figures in the manual")
     options = parser.parse_args()
     if unknown := [name for name in options.ops if name not in OPS]:
         parser.error(f"fvjp has no op called {', '.join(unknown)}")
@@ -57,6 +62,29 @@ def summarize(verdicts, names):
         print(f"Not run, being other functions of the same name: {', '.join(others)}")
 
 
+def write_page(verdicts, names):
+    def counts(is_error_input):
+        these = [v for v in verdicts if v.is_error_input == is_error_input]
+        return these, Counter(v.difference for v in these if v.difference and not v.failure)
+
+    totals = []
+    for kind, (these, differ) in {"samples": counts(False), "error inputs": counts(True)}.items():
+        failed = sum(v.failure is not None for v in these)
+        numbers = len(these), len(these) - failed - differ.total(), differ.total(), failed
+        totals.append([kind, *(f"{n:,}" for n in numbers)])
+    samples, errors = counts(False)[1], counts(True)[1]
+    rows = [[d.name, samples[d.name] or "", errors[d.name] or "", d.reason] for d in DIFFERENCES]
+    header = ["", "calls", "as in PyTorch", "different on purpose", "failing"]
+    parts = {
+        "totals": table(header, "lrrrr", totals),
+        "differences": table(["difference", "samples", "error inputs", "reason"], "lrrl", rows),
+        "uncovered": textwrap.fill(
+            ", ".join(f"`{n}`" for n in names if not variants(n)) + ".", 100
+        ),
+    }
+    fill(Path(__file__).parents[2] / "docs" / "conformance.md", parts)
+
+
 def main():
     options = parse()
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {CHEAP_COMPILATION}"
@@ -70,6 +98,8 @@ def main():
             print(f"  FAIL {verdict.call}\n       {verdict.failure}", flush=True)
     print()
     summarize(everything, names)
+    if options.write:
+        write_page(everything, names)
     return int(any(verdict.failure for verdict in everything))
 
 

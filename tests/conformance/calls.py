@@ -10,6 +10,8 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_utils import set_rng_seed
 
+from fvjp._core import OPS
+
 _NAMESPACES = ("nn.functional.", "", "linalg.")
 """Where PyTorch has several functions of one name, fvjp's is the first of these."""
 
@@ -87,6 +89,8 @@ def fresh(x):
 
 def variants(name):
     """The entries of `op_db` for the function that fvjp calls `name`."""
+    if name.startswith("Tensor."):
+        return [info for info in op_db if info.name == name.removeprefix("Tensor.")]
     each = ([info for info in op_db if info.name == space + name] for space in _NAMESPACES)
     return next(filter(None, each), [])
 
@@ -94,7 +98,8 @@ def variants(name):
 def namesakes(name):
     """The entries of `op_db` for PyTorch's other functions of that name."""
     everywhere = {info.name for info in op_db} & {space + name for space in _NAMESPACES}
-    return sorted(everywhere - {info.name for info in variants(name)})
+    taken = {info.name for own in (name, f"Tensor.{name}") if own in OPS for info in variants(own)}
+    return sorted(everywhere - taken)
 
 
 def calls(name, at_most=None):

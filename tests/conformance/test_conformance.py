@@ -1,14 +1,11 @@
 """Every error input and a seeded share of the samples. `make conformance` runs them all."""
 
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import pytest
 
 from fvjp._core import OPS
 from tests.conformance.calls import variants
-from tests.conformance.differences import DIFFERENCES
 from tests.conformance.judge import judge_op
 
 SHARE = 1
@@ -38,10 +35,3 @@ def test_pytorchs_own_samples_pass(name):
 def test_a_planted_fault_is_found(monkeypatch, name, faulty, complaint):
     monkeypatch.setitem(OPS, name, faulty)
     assert any(complaint in failure for failure in failures(name, at_most=None))
-
-
-def test_the_docs_give_every_difference_with_its_reason():
-    lines = (Path(__file__).parents[2] / "docs" / "conformance.md").read_text("utf-8").splitlines()
-    rows = [line.split("|") for line in lines if line.startswith("|")]
-    listed = {(cells[1].strip(), cells[-2].strip()) for cells in rows}
-    assert {(difference.name, difference.reason) for difference in DIFFERENCES} <= listed

@@ -11,49 +11,10 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import fvjp
-from fvjp._nn import attention_blocks, attention_scores
-from fvjp._nn.attention_scores import Operands, Options
 
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype("float32")
-
-
-@pytest.mark.parametrize(
-    ("length", "keys", "mask", "causal", "dropout"),
-    [
-        (37, 37, None, True, 0),
-        (11, 23, None, True, 0.3),
-        (23, 5, None, True, 0),
-        (9, 7, normal(1, 1, 9, 7) > 1, False, 0),
-        (9, 19, normal(1, 3, 9, 19), False, 0.3),
-        (9, 7, normal(2, 1, 1, 7), False, 0),
-        (9, 7, normal(1, 1, 9, 1), False, 0),
-    ],
-)
-@pytest.mark.parametrize("by_heads", [True, False])
-def test_the_blocks_equal_the_plain_formula(
-    monkeypatch, length, keys, mask, causal, dropout, by_heads
-):
-    for name, size in {"BLOCK_ROWS": 4, "LEAST_ROWS": 2, "BLOCK_SCORES": 70}.items():
-        monkeypatch.setattr(attention_blocks, name, size)
-    q, k, v = normal(2, 3, length, 5), normal(2, 3, keys, 5, seed=1), normal(2, 3, keys, 3)
-    q[0, 1, 0, 0] = np.nan if not causal else 40
-    x = jax.tree.map(jnp.asarray, Operands(q, k, v, mask, jax.random.key(0) if dropout else None))
-    g, options = normal(2, 3, length, 3, seed=2), Options(0.4, causal, dropout)
-    has_gradient = mask is not None and mask.dtype != bool
-
-    def run(path):
-        static = {"options": options} | ({"by_heads": by_heads} if path is attention_blocks else {})
-        found = path.attend(x, **static)
-        pulls = [path.gradients, *[path.mask_gradient] * has_gradient]
-        return jax.tree.leaves((found, [pull(g, found[1], x, **static) for pull in pulls]))
-
-    plain, blocked = (
-        jax.jit(run, static_argnums=0)(p) for p in (attention_scores, attention_blocks)
-    )
-    for a, b in zip(blocked, plain, strict=True):
-        np.testing.assert_allclose(a, b, 1e-4, 1e-5, strict=True)
 
 
 def test_dropout_drops_probabilities_and_its_gradient_uses_the_same_draw():
@@ -126,6 +87,6 @@ def test_sharded_heads_stay_put_and_hold_only_a_block_of_their_scores(how):
 
 def test_a_gpu_takes_blocks_where_the_scores_would_fill_it():
     q = jax.ShapeDtypeStruct((1, 12, 16384, 64), "bfloat16")
-    program = jax.export.export(jax.jit(step(is_causal=True)), platforms=["cuda"])(q, q, q)
-    shapes = re.findall(r"tensor<((?:\d+x)+)", program.mlir_module())
+    program = jax.jit(step(is_causal=True)).trace(q, q, q).lower(lowering_platforms=("cuda",))
+    shapes = re.findall(r"tensor<((?:\d+x)+)", program.as_text())
     assert max(math.prod(map(int, shape.split("x")[:-1])) for shape in shapes) <= 12 * 256 * 16384

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fvjp
-from fvjp._nn import convolution_kernels
+from fvjp._core.kernel import bodies_of
 
 
 @given(st.data(), st.integers(1, 3), st.booleans())
@@ -45,17 +45,26 @@ def test_any_options_give_pytorchs_values_and_gradients(x64, data, rank, transpo
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
 @pytest.mark.parametrize("length", [3000, 6000])
 def test_half_precision_accumulates_in_float32(dtype, length):
-    assert (length < convolution_kernels._SMALLEST) == (length == 3000)  # One for each path.
     x, total = jnp.ones((1, 1, length), dtype), jnp.asarray(length, dtype)
     assert fvjp.conv1d(x.mT, x.mT) == total
     y, pull = jax.vjp(partial(fvjp.conv1d, x), x[..., :1], x[0, 0, :1])
     assert all(gradient == total for gradient in pull(y / 2))
 
 
-def test_a_nan_stays_in_its_group(x64):
-    x = jnp.ones((1, 3, 2, 2), jnp.float64).at[0, 1].set(jnp.nan)
-    y = fvjp.conv2d(x, jnp.ones((3, 1, 2, 2), jnp.float64), groups=3)
-    np.testing.assert_array_equal(y.ravel(), [4, np.nan, 4])
+@pytest.mark.parametrize("platform", ["cpu", None])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kernel", [2, 13])
+def test_a_nan_stays_in_its_group(kernel, dtype, platform, x64):
+    x, w = np.ones((1, 4, 14, 14), dtype), np.ones((2, 2, kernel, kernel), dtype)
+    x[0, 0, 7, 7] = np.nan
+
+    def results(x, w):
+        y, pull = jax.vjp(partial(fvjp.conv2d, groups=2), x, w)
+        return y[0], pull(y)[0][0].reshape(2, -1), pull(y)[1]
+
+    with bodies_of(platform):
+        for first, second in jax.jit(results)(x, w):
+            assert np.isnan(first).any() and not np.isnan(second).any()
 
 
 def test_mapped_filters_each_get_their_own_gradient():

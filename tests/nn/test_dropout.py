@@ -15,7 +15,7 @@ def test_a_share_p_is_dropped_and_the_rest_is_scaled():
     assert set(np.unique(y)) == {0, 1.25}
     assert np.mean(y == 0) == pytest.approx(0.2, abs=0.015)
     np.testing.assert_array_equal(pullback(ones)[0], y)
-    assert [saved.dtype for saved in jax.tree.leaves(pullback)] == [bool]
+    assert [saved.dtype for saved in jax.tree.leaves(pullback) if saved.ndim] == [bool]
 
 
 def test_dropout2d_drops_whole_channels():

@@ -79,9 +79,9 @@ def test_a_long_bfloat16_sum_keeps_its_small_terms():
     assert fvjp.l1_loss(x, jnp.zeros_like(x), reduction="sum") == 4096
 
 
-def test_a_target_that_broadcasts_gets_pytorchs_warning():
-    with pytest.warns(UserWarning, match=r"shape \(3, 1\) and target of shape \(3,\)"):
-        assert fvjp.mse_loss(np.ones((3, 1)), np.zeros(3)) == 1
+def test_a_column_of_predictions_is_not_compared_with_a_row_of_targets():
+    with pytest.raises(ValueError, match=r"shape \(3, 1\) and target of shape \(3,\)"):
+        fvjp.mse_loss(np.ones((3, 1)), np.zeros(3))
 
 
 @pytest.mark.parametrize(

@@ -6,35 +6,6 @@ import numpy as np
 import pytest
 
 import fvjp
-from fvjp._nn import grid_kernels
-from fvjp._nn.grid_neighbours import Sampler
-
-
-@pytest.mark.parametrize(
-    "sampler",
-    [
-        Sampler((5, 7), "bilinear", "zeros", False),
-        Sampler((1, 4), "nearest", "border", True),
-        Sampler((3, 4), "bicubic", "zeros", True),
-        Sampler((2, 3, 4), "bilinear", "reflection", False),
-    ],
-    ids=repr,
-)
-def test_the_cpu_paths_equal_the_plain_ones(sampler, x64):
-    rng, rank = np.random.default_rng(0), len(sampler.sizes)
-    x = rng.standard_normal((3, 2, *sampler.sizes))
-    grid = rng.integers(-12, 13, (3, *[5] * rank, rank)) / 8  # Often on a pixel or a bound.
-    g = rng.standard_normal((3, 2, *grid.shape[1:-1]))
-    x.flat[-1] = g.flat[0] = grid.flat[7] = np.nan
-    for tuned, operands in [
-        (grid_kernels.sample, (x, grid)),
-        (grid_kernels.input_gradient, (g, grid)),
-        (grid_kernels.grid_gradient, (g, x, grid)),
-    ]:
-        got, want = (
-            jax.jit(partial(f, sampler=sampler))(*operands) for f in (tuned.cpu, tuned.plain)
-        )
-        np.testing.assert_allclose(got, want, 1e-12, 1e-12, strict=True)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])

@@ -8,8 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fvjp
-from fvjp._nn import max_pooling
-from fvjp._nn.windows import counts, fit_window
 
 
 def assert_as_pytorch(name, shape, *options):
@@ -47,16 +45,6 @@ def test_the_winners_are_pytorchs(data, rank, ceil_mode):
 def test_large_and_adaptive_windows_have_the_same_winners():
     assert_as_pytorch("max_pool2d", (3, 2, 9, 11), 6, 2, 3)
     assert_as_pytorch("adaptive_max_pool2d", (3, 2, 7, 5), (3, 6))
-
-
-def test_the_cpu_path_equals_the_plain_one():
-    window, rng = fit_window((7, 9), (3, 2), (2, 1), 1, (1, 2), True), np.random.default_rng(0)
-    x = rng.integers(3, size=(3, 2, 7, 9)).astype(np.float32)
-    g = rng.integers(9, size=(3, 2, *counts(window))).astype(np.float32)
-    g.flat[0] = np.nan
-    place, tuned = max_pooling._max_pool(x, window=window)[1], max_pooling._unpool
-    got, want = (jax.jit(partial(f, window=window))(g, place) for f in (tuned.cpu, tuned.plain))
-    np.testing.assert_array_equal(got, want, strict=True)
 
 
 def test_a_window_of_padding_alone_is_minus_infinity_and_has_no_gradient():

@@ -1,4 +1,4 @@
-"""The tuned CPU paths are calls that XLA keeps whole, and must still go wherever an op goes."""
+"""The spatial ops go wherever an op goes, whichever body they get."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import fvjp
-from fvjp._core import on_its_own
+from fvjp._backends.cpu.fusion import not_inlined
 
 
 def loss(w, x):
@@ -26,7 +26,7 @@ def operands(x64):
 
 
 def test_xla_does_not_inline_the_call():
-    program = jax.jit(lambda x: on_its_own(jnp.sin, x + 1) * 2).lower(jnp.ones(5000)).compile()
+    program = jax.jit(lambda x: not_inlined(jnp.sin, x + 1) * 2).lower(jnp.ones(5000)).compile()
     assert " call(" in program.as_text()
 
 
@@ -52,10 +52,23 @@ def test_a_sharded_batch_gives_the_same_gradient_and_is_never_gathered(operands)
     np.testing.assert_allclose(program(w, spread), gradient(w, x), 1e-9)
 
 
-@pytest.mark.parametrize("filters", [PartitionSpec(), PartitionSpec("model")], ids=repr)
-def test_images_split_over_one_of_two_axes_give_one_devices_gradients(operands, filters):
-    mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("rows", "model"))
-    shardings = tuple(NamedSharding(mesh, s) for s in (filters, PartitionSpec(None, None, "rows")))
-    gradients = jax.jit(jax.grad(lambda w, x: (fvjp.conv2d(x, w) ** 2).sum(), (0, 1)))
-    for got, want in zip(gradients(*jax.device_put(operands, shardings)), gradients(*operands)):
+@pytest.mark.parametrize("how", ["device_put", "in_shardings", "out_shardings"])
+@pytest.mark.parametrize("filters", [(), ("model",), (None, None, "rows")], ids=repr)
+@pytest.mark.parametrize(
+    "convolve", [fvjp.conv2d, fvjp.conv_transpose2d], ids=lambda op: op.__name__
+)
+def test_images_split_over_one_of_two_axes_give_one_devices_gradients(
+    operands, convolve, filters, how
+):
+    operands = np.tile(operands[0][..., :2, :2], (2, 2)), operands[1]
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("rows", "model"))
+    shardings = tuple(
+        NamedSharding(mesh, PartitionSpec(*s)) for s in (filters, (None, None, "rows"))
+    )
+    gradients = jax.grad(lambda w, x: (convolve(x, w, padding=1) ** 2).sum(), (0, 1))
+    if how == "device_put":
+        found = jax.jit(gradients)(*jax.device_put(operands, shardings))
+    else:
+        found = jax.jit(gradients, **{how: shardings})(*operands)
+    for got, want in zip(found, jax.jit(gradients)(*operands)):
         np.testing.assert_allclose(got, want, 1e-9)

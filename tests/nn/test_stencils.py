@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fvjp
-from fvjp._nn import stencils
-from fvjp._nn.stencils import Stencil
+from fvjp._ops.spatial.stencils import Stencil
 
 
 @given(st.integers(1, 6), st.integers(1, 6), st.integers(1, 30), st.integers(0, 99))
@@ -25,20 +24,6 @@ def test_a_stencil_and_its_transpose_act_as_their_matrix(size, count, taps, seed
     )
     for found in both():
         np.testing.assert_array_equal(found, matrix)
-
-
-@pytest.mark.parametrize("counts", [(11, 3), (2, 13)])
-def test_the_cpu_path_equals_the_plain_one(counts, x64):
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((2, 3, 5, 7))
-    x.flat[0] = np.nan
-    maps = [
-        Stencil.of(size, rng.integers(-1, size, (count, 3)), rng.random((count, 3)))
-        for size, count in zip(x.shape[2:], counts)
-    ]
-    tuned = stencils._apply
-    got, want = (jax.jit(partial(f, stencils=maps))(x) for f in (tuned.cpu, tuned.plain))
-    np.testing.assert_allclose(got, want, 1e-12, 1e-12, strict=True)
 
 
 @pytest.mark.parametrize(

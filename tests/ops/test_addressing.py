@@ -8,7 +8,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import fvjp
-from fvjp._ops.subscripts import __getitem__ as getitem
+from fvjp._ops.indexing.subscripts import __getitem__ as getitem
 
 WRAPPING = {
     "subscript": lambda x, src, i: getitem(x, (slice(None), i)),

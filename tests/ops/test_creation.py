@@ -10,7 +10,7 @@ MAKERS = [
     lambda **options: fvjp.zeros(2, 3, **options),
     lambda **options: fvjp.ones(size=[2], **options),
     lambda **options: fvjp.full((), 2.0, **options),
-    lambda **options: fvjp.ones_like(np.ones(2, np.float32), **options),
+    lambda **options: fvjp.ones_like(fvjp.ones(2), **options),
     lambda **options: fvjp.arange(3.0, **options),
     lambda **options: fvjp.linspace(0, 2, 3, **options),
     lambda **options: fvjp.eye(2, **options),
@@ -19,22 +19,21 @@ MAKERS = [
 
 @pytest.mark.parametrize("make", MAKERS)
 def test_the_default_is_float32_even_with_x64(make, x64):
-    assert isinstance(make(), jax.Array)
-    assert (make().dtype, make().weak_type) == (np.float32, False)
+    assert (make().dtype, make().data.weak_type) == (np.float32, False)
     assert make(dtype=fvjp.int8).dtype == np.int8
 
 
 @pytest.mark.parametrize("make", MAKERS)
 def test_a_device_is_given_as_jaxs_or_by_name(make):
     device = jax.devices("cpu")[1]
-    assert make(device=device).devices() == make(device="cpu:1").devices() == {device}
+    assert make(device=device).device == make(device="cpu:1").device == device
     with pytest.raises(ValueError, match="no device 'cpu:9'"):
         make(device="cpu:9")
 
 
 def test_a_like_keeps_the_tensor_and_its_sharding():
     sharding = NamedSharding(Mesh(jax.devices(), "batch"), PartitionSpec("batch"))
-    zeros = fvjp.zeros_like(fvjp.Tensor(fvjp.ones(8, 2, device=sharding)))
+    zeros = fvjp.zeros_like(fvjp.ones(8, 2, device=sharding))
     assert isinstance(zeros, fvjp.Tensor)
     assert zeros.data.sharding == sharding
 
@@ -68,3 +67,10 @@ def test_linspace_ends_exactly_with_known_and_traced_ends():
 def test_bad_input_is_refused(make, error, cause):
     with pytest.raises(error, match=cause):
         make()
+
+
+def test_what_is_created_from_numbers_has_pytorchs_methods():
+    assert fvjp.ones(2, 3).transpose(0, 1).shape == (3, 2)
+    assert fvjp.arange(6.0).std().item() == pytest.approx(3.5**0.5)
+    made = fvjp.zeros(1), fvjp.full((1,), 2), fvjp.eye(1), fvjp.linspace(0, 1, 2)
+    assert {type(x) for x in made} == {fvjp.Tensor} and isinstance(made[0].data, jax.Array)

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import fvjp
-from fvjp._ops.contraction import _product
 from tests.oracles import assert_same, jax_results, torch, torch_results
 
 
@@ -75,19 +74,6 @@ def test_a_shared_weight_gets_no_gradient_for_each_example(layer):
     program = jax.jit(jax.grad(loss)).lower(jnp.ones((7, 7)), jnp.ones((3, 5, 7))).as_text()
     assert "<7x7x" in program
     assert "x7x7x" not in program
-
-
-@pytest.mark.parametrize(
-    ("left", "right", "inner"),
-    [((33, 7), (33, 515), (0,)), ((3, 5, 9), (3, 5, 513), (0, 1)), ((5, 2, 3), (5, 4, 131), (0,))],
-)
-@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-def test_the_cpus_product_is_the_plain_one(left, right, inner, dtype):
-    a, b = (x.astype(dtype) for x in draw([left, right]))
-    a.flat[3] = np.nan
-    axes = ((inner, inner), ((), ()))
-    tuned = jax.jit(lambda a, b: _product.cpu(a, b, axes=axes))(a, b)
-    np.testing.assert_allclose(tuned, _product.plain(a, b, axes=axes), 1e-5, 1e-5, strict=True)
 
 
 def test_a_wide_layer_has_pytorchs_gradients_for_each_example(x64):

@@ -53,9 +53,9 @@ def reduced(src, reduce):
     return fvjp.scatter_reduce(jnp.ones(1), 0, index, src, reduce, include_self=False)[0]
 
 
-@pytest.mark.parametrize(("value", "share"), [(1.0, 1 / 4), (0.0, 1 / 3), (-np.inf, 1 / 3)])
-def test_an_entry_that_is_left_out_counts_in_a_tie_only_if_it_ties(value, share):
-    np.testing.assert_allclose(jax.grad(reduced)(jnp.full(3, value), "amax"), share)
+@pytest.mark.parametrize(("value"), [1.0, 0.0, -np.inf])
+def test_an_entry_that_is_left_out_takes_no_share_of_a_tie(value):
+    np.testing.assert_allclose(jax.grad(reduced)(jnp.full(3, value), "amax"), 1 / 3)
 
 
 def test_nan_wins_a_maximum_and_its_gradient():

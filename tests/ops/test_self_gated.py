@@ -8,32 +8,12 @@ import numpy as np
 import pytest
 
 import fvjp
-from fvjp._ops import self_gated
 
 ACTIVATIONS = {
     "gelu": fvjp.gelu,
     "gelu_tanh": partial(fvjp.gelu, approximate="tanh"),
     "silu": fvjp.silu,
 }
-
-
-@pytest.mark.parametrize(
-    ("twins", "static"),
-    [
-        (self_gated.normal_gated, {}),
-        (self_gated.normal_gated_slope, {}),
-        *[
-            (twins, {"logit": logit})
-            for twins in (self_gated.gated, self_gated.gated_slope)
-            for logit in (self_gated.SILU, self_gated.GELU_TANH)
-        ],
-    ],
-)
-def test_the_twins_agree(twins, static):
-    edges = [np.nan, np.inf, -np.inf, 0.0, -0.0, 3e38, -3e38]
-    x = np.float32([*edges, *np.linspace(-120, 120, 994)]).reshape(7, 11, 13)
-    plain, cpu = (jax.jit(partial(twin, **static))(x) for twin in (twins.plain, twins.cpu))
-    np.testing.assert_allclose(cpu, plain, rtol=1e-4, atol=2e-38, strict=True)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

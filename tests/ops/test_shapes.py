@@ -8,7 +8,6 @@ from hypothesis.extra.numpy import array_shapes
 
 import fvjp
 from fvjp._core import OPS
-from fvjp._ops.pieces import unfold_dimension
 from tests.oracles import assert_same, jax_results, oracle, torch_results
 
 X = np.ones((2, 3), np.float32)
@@ -58,7 +57,7 @@ SCALAR = np.ones((), np.float32)
 )
 def test_bad_input_is_refused_in_the_users_terms(name, args, error, cause):
     with pytest.raises(error, match=f"^{name}: .*{cause}"):
-        OPS[name](*args)
+        (OPS.get(name) or OPS[f"Tensor.{name}"])(*args)
 
 
 DIM, COUNT = st.integers(-3, 2), st.integers(0, 3)
@@ -74,7 +73,7 @@ OPTIONS = {
     "narrow": st.tuples(DIM, st.integers(-3, 3), COUNT),
     "diagonal": st.tuples(st.integers(-4, 4), DIM, DIM),
     "tril": st.tuples(st.integers(-4, 4)),
-    "unfold": st.tuples(DIM, COUNT, COUNT),
+    "Tensor.unfold": st.tuples(DIM, COUNT, COUNT),
 }
 
 
@@ -83,8 +82,6 @@ OPTIONS = {
 def test_any_shape_and_option_is_computed_or_refused_as_in_pytorch(name, x64, data, shape):
     options = data.draw(OPTIONS[name])
     ours, theirs = OPS[name], oracle(name)
-    if name == "unfold":
-        ours, theirs = unfold_dimension, lambda x, *options: x.unfold(*options)
     x = np.random.default_rng(0).standard_normal(shape)
     try:
         want = torch_results(lambda x: theirs(x, *options), [x])
@@ -102,7 +99,7 @@ def test_any_shape_and_option_is_computed_or_refused_as_in_pytorch(name, x64, da
         lambda x: fvjp.broadcast_to(x, (4096,)),
         lambda x: fvjp.tile(x, (4096,)),
         lambda x: fvjp.repeat_interleave(x, np.array([4096])),
-        lambda x: fvjp.full((4096,), x[0], dtype=x.dtype),
+        lambda x: fvjp.full((4096,), x[0], dtype=x.dtype).data,
         lambda x: fvjp.where(np.ones(4096, bool), x, 0),
         lambda x: fvjp.pad(x[None], (4000, 95), "replicate"),
         lambda x: fvjp.gather(x, 0, np.zeros(4096, int)),

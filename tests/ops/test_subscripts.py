@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fvjp
-from fvjp._ops.subscripts import __getitem__ as getitem
+from fvjp._ops.indexing.subscripts import __getitem__ as getitem
 from tests.oracles import assert_same, jax_results, to_torch, torch_results
 
 X = np.random.default_rng(0).standard_normal((3, 3, 3, 3))

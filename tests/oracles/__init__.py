@@ -5,6 +5,7 @@ module of this package spells the intended meaning in PyTorch, under the op's na
 """
 
 import importlib
+import operator
 import pkgutil
 
 import jax
@@ -20,11 +21,11 @@ def oracle(name):
         spelled = importlib.import_module(f"{__name__}.{module.name}").ORACLES
         if name in spelled:
             return spelled[name]
-    for home in (torch.nn.functional, torch, torch.linalg, torch.Tensor):
-        found = getattr(home, name, None)
-        if callable(found):
-            return found
-    return lambda x: getattr(x, name)
+    if "." in name:
+        found = operator.attrgetter(name)(torch)
+        return found if callable(found) else operator.attrgetter(name.removeprefix("Tensor."))
+    homes = (torch.nn.functional, torch, torch.linalg, torch.Tensor)
+    return next(getattr(home, name) for home in homes if callable(getattr(home, name, None)))
 
 
 def to_torch(x):

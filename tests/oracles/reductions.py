@@ -53,7 +53,15 @@ def _topk(input, k, dim=-1, largest=True, sorted=True):
     return [y.narrow(dim, 0, k) if y.ndim else y for y in _sort(input, dim, largest)]
 
 
+def _cdist(x1, x2, p=2.0, *args, **options):
+    """For `p=inf`, PyTorch's own gives each of several largest differences the whole gradient."""
+    if p == torch.inf and x1.shape[-1]:
+        return torch.linalg.vector_norm(x1[..., :, None, :] - x2[..., None, :, :], p, -1)
+    return torch.cdist(x1, x2, p, *args, **options)
+
+
 ORACLES = {
+    "cdist": _cdist,
     "amax": _extreme(torch.amax),
     "amin": _extreme(torch.amin),
     "max": _with_indices(torch.max, torch.amax),

@@ -45,7 +45,7 @@ def test_operators_use_fvjps_gradients():
 
 
 def test_bitwise_operators_refuse_floats():
-    with pytest.raises(TypeError, match="& takes integers and booleans"):
+    with pytest.raises(TypeError, match="must hold integers or bools"):
         fvjp.tensor([1.0]) & 1
 
 

@@ -42,3 +42,19 @@ def test_cotangents_and_tangents_may_be_tensors_or_arrays(kind):
     assert fvjp.jvp(lambda x: x * x, (x,), (kind([1.0, 10.0]),))[1].tolist() == [2, 40]
     with pytest.raises(TypeError, match="cotangent"):
         pullback({"z": x})
+
+
+def test_a_hessian_or_jacobian_of_tensors_is_one_tensor():
+    x = fvjp.tensor([1.0, 2.0])
+    for found in (jax.hessian(lambda x: (x**3).sum())(x), jax.jacrev(lambda x: 3 * x * x)(x)):
+        assert isinstance(found.data, jax.Array) and found.tolist() == [[6, 0], [0, 12]]
+
+
+def test_cond_branches_on_a_tensor():
+    slope = jax.jit(fvjp.grad(lambda x: fvjp.cond(x > 0, fvjp.square, fvjp.neg, (x,))))
+    assert [slope(fvjp.tensor(x)).item() for x in (3.0, -3.0)] == [6, -1]
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_pow_has_its_mixed_derivative_at_exponent_zero(order):
+    assert jax.grad(jax.grad(fvjp.pow, order[0]), order[1])(4.0, 0.0) == 0.25

@@ -1,0 +1,63 @@
+"""Bad values that show only when a program runs, in a result that has no NaN to show them with."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental import checkify
+
+from fvjp._core.dtypes import has_na, is_floating
+from fvjp._core.watching import watcher
+from fvjp._jax import raise_if, run_checks
+
+T = TypeVar("T")
+
+_is_inside_op = ContextVar("is_inside_op", default=False)
+
+
+class Fault(NamedTuple):
+    """What would be an error if the values were known."""
+
+    where: Callable[[], Array]
+    error: Exception
+
+
+@contextmanager
+def checked_by_caller() -> Iterator[None]:
+    """For an op's body. Its `check` sees the user's values, so the ops it calls add no guard."""
+    token = _is_inside_op.set(True)
+    try:
+        yield
+    finally:
+        _is_inside_op.reset(token)
+
+
+def guarded(result: T, *faults: Fault | None) -> T:
+    """An op's result, which stops the program at a fault unless it shows that as NaN or NA."""
+    (y, *others), tree = jax.tree.flatten(result)
+    if is_floating(y.dtype) or _is_inside_op.get():
+        return result
+    for fault in filter(None, faults):
+        if watcher.place.value or watcher.collects.value:
+            checkify.check(~fault.where().any(), watcher.place.value + str(fault.error))
+        elif not has_na(y.dtype):
+            y = jnp.where(raise_if(fault.where().any(), fault.error), jnp.zeros((), y.dtype), y)
+    return jax.tree.unflatten(tree, [y, *others])
+
+
+def with_faults(function: Callable[[], T]) -> tuple[T, Array | None]:
+    """`function()`, and whether it met a fault, in place of stopping there. For use under `jit`.
+
+    That is `None` for a function that cannot have one, whose program stays as it is.
+    """
+    if watcher.place.value or watcher.hook.value:
+        return function(), None
+    with watcher.collects(True):
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)()
+
+    results, failed = run_checks(jaxpr)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results), failed

@@ -1,0 +1,49 @@
+"""All that leans on JAX's internals or on its version."""
+
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from fvjp._jax.convolution import convolve
+from fvjp._jax.meshes import vary_together, with_automatic_sharding
+from fvjp._jax.primitive import BatchDims, Call, Flat, Sparse, Target, Traced, jvp_of
+from fvjp._jax.raising import raise_if, run_checks
+from fvjp._jax.tracing import (
+    default_matmul_precision,
+    fill,
+    is_float,
+    is_key,
+    is_symbolic,
+    is_traced,
+    max_dim,
+    min_dim,
+    pick,
+    prune,
+    zeros_of,
+)
+
+__all__ = [
+    "BatchDims",
+    "Call",
+    "ClosedJaxpr",
+    "Flat",
+    "Sparse",
+    "Target",
+    "Traced",
+    "convolve",
+    "default_matmul_precision",
+    "fill",
+    "is_float",
+    "is_key",
+    "is_symbolic",
+    "is_traced",
+    "jaxpr_as_fun",
+    "jvp_of",
+    "max_dim",
+    "min_dim",
+    "pick",
+    "prune",
+    "raise_if",
+    "run_checks",
+    "vary_together",
+    "with_automatic_sharding",
+    "zeros_of",
+]

@@ -1,0 +1,61 @@
+"""Questions about traced values, and the flat lists in which JAX hands them around."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import ClosedJaxpr
+from jax.interpreters import ad
+from jax.interpreters import partial_eval as pe
+
+T = TypeVar("T")
+
+
+max_dim, min_dim = jax.core.max_dim, jax.core.min_dim
+"""`max` and `min` of sizes that may be symbolic."""
+
+
+def is_symbolic(size: Any) -> bool:
+    """Whether a size is one that `jax.export` leaves open."""
+    return jax.export.is_symbolic_dim(size)
+
+
+def is_traced(x: Any) -> bool:
+    """Whether `x` stands for a value that is not known yet."""
+    return isinstance(x, jax.core.Tracer)
+
+
+def is_float(x: Any) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating)
+
+
+def is_key(x: Any) -> bool:
+    return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def default_matmul_precision() -> str | None:
+    return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+
+
+def zeros_of(aval: Any) -> Array:
+    return ad.instantiate_zeros(ad.Zero(aval))
+
+
+def prune(jaxpr: ClosedJaxpr, wanted: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
+    """The part of `jaxpr` that the wanted results need, and which inputs that part reads."""
+    if any(map(is_traced, jaxpr.consts)):
+        raise TypeError("a rule closes over a traced array; pass that array as an argument")
+    pruned, read = pe.dce_jaxpr(jaxpr.jaxpr, list(wanted))
+    return ClosedJaxpr(pruned, jaxpr.consts), read
+
+
+def pick(values: Iterable[T], chosen: Iterable[bool]) -> list[T]:
+    return [value for value, is_chosen in zip(values, chosen) if is_chosen]
+
+
+def fill(values: Iterable[Any], chosen: Iterable[bool], replacements: Iterable[Any]) -> list[Any]:
+    """`values`, with the chosen ones replaced in order."""
+    remaining = iter(replacements)
+    return [next(remaining) if is_chosen else value for value, is_chosen in zip(values, chosen)]

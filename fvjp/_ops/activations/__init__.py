@@ -1,0 +1,1 @@
+"""Activations: the nonlinearities of `torch.nn.functional`, and the softmaxes."""

@@ -1,0 +1,1 @@
+"""Creation: tensors made from numbers."""

@@ -1,0 +1,1 @@
+"""Indexing: reading and writing by indices and masks."""

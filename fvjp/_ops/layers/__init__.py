@@ -1,0 +1,1 @@
+"""Layers: normalization, dropout, attention and recurrence."""

@@ -1,0 +1,130 @@
+"""Scaled dot-product attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from fvjp._core import (
+    broadcasts_to,
+    is_floating,
+    op,
+    require_between,
+    require_floating,
+    require_same_dtype,
+    rule,
+)
+from fvjp._ops.layers.attention_scores import (
+    Dropout,
+    Normalizer,
+    Operands,
+    Options,
+    attention_backward,
+    attention_forward,
+    attention_mask_backward,
+)
+from fvjp._ops.layers.dropout import is_off, require_key
+
+
+@rule(has_aux=True, promote=False)
+def _attention(
+    q: Array, k: Array, v: Array, mask: Array | None, dropout: Dropout | None, *, options: Options
+) -> tuple[Array, Normalizer]:
+    y, normalizer = attention_forward(Operands(q, k, v, mask, dropout), options=options)
+    return y.astype(q.dtype), normalizer
+
+
+@_attention.backward
+def _(g: Array, out: tuple[Array, Normalizer], *args: Any, options: Options) -> tuple[Any, ...]:
+    x, normalizer = Operands(*args), out[1]
+    is_additive = x.mask is not None and is_floating(x.mask.dtype)
+    dmask = attention_mask_backward(g, normalizer, x, options=options) if is_additive else None
+    return *attention_backward(g, normalizer, x, options=options), dmask, None
+
+
+@_attention.vmap
+def _(mapped: Sequence[bool], *args: Any, options: Options) -> Array | None:
+    q, k, v, mask, dropout = args
+    if dropout is not None:
+        return None  # Each example draws as if it were alone.
+    size = args[mapped.index(True)].shape[0]
+    q, k, v = (
+        x if is_mapped else jnp.broadcast_to(x, (size, *x.shape))
+        for x, is_mapped in zip((q, k, v), mapped)
+    )
+    mask = mask if mask is None or mapped[3] else mask[None]
+    return _attention(q, k, v, mask, None, options=options)
+
+
+def _share_heads(name: str, x: Array, query: Array) -> Array:
+    if min(x.ndim, query.ndim) < 3 or query.shape[-3] % max(x.shape[-3], 1):
+        raise ValueError(
+            f"with enable_gqa the heads of {name}, of shape {x.shape}, must divide those of query, "
+            f"of shape {query.shape}"
+        )
+    return jnp.repeat(x, query.shape[-3] // max(x.shape[-3], 1), -3)
+
+
+@op(
+    check=lambda dropout_p: require_between("dropout_p", dropout_p, 0, 1),
+    known={"scale": lambda _: True},
+    random_key="dropout_key",
+)
+def scaled_dot_product_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    attn_mask: Array | None = None,
+    dropout_p: Array | float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Array | float | None = None,
+    enable_gqa: bool = False,
+    dropout_key: Array | None = None,
+) -> Array:
+    """`softmax(q·kᵀ·scale + mask)·v`. A boolean mask is true where a query may attend.
+
+    Dropout needs a random key: `dropout_key`, or `key` as elsewhere if the keys are passed by
+    position. A long call goes through the scores in blocks, so its memory is linear in the
+    sequence length.
+
+    Backward: `dv = pᵀ·g`, `ds = p·(dp − Σ p·dp)` with `dp = g·vᵀ`, `dq = ds·k`, `dk = dsᵀ·q`; the
+    probabilities `p` are computed again. A fully masked row gives zeros and no gradient.
+    """
+    require_floating(query=query)
+    require_same_dtype(query=query, key=key, value=value)
+    shapes = f"query {query.shape}, key {key.shape} and value {value.shape}"
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise ValueError(f"{shapes} must each have at least two dims")
+    if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
+        raise ValueError(f"{shapes} must end in (L, E), (S, E) and (S, Ev)")
+    if enable_gqa:
+        key, value = _share_heads("key", key, query), _share_heads("value", value, query)
+    try:
+        batch = jnp.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
+    except ValueError:
+        raise ValueError(f"the batch and head dims of {shapes} do not broadcast") from None
+    dropout = None if is_off(dropout_p) else Dropout.of(require_key(dropout_key), dropout_p)
+
+    scores = (*batch, query.shape[-2], key.shape[-2])
+    if attn_mask is not None:
+        if is_causal:
+            raise ValueError("give either attn_mask or is_causal, not both")
+        if attn_mask.dtype not in (jnp.bool, jnp.float32, query.dtype):
+            raise TypeError(f"attn_mask must be bool or {query.dtype}, not {attn_mask.dtype}")
+        if not broadcasts_to(attn_mask.shape, scores):
+            raise ValueError(
+                f"attn_mask of shape {attn_mask.shape} does not broadcast to the scores, {scores}"
+            )
+        attn_mask = attn_mask.reshape((1,) * (len(scores) - attn_mask.ndim) + attn_mask.shape)
+    if 0 in scores:
+        return jnp.zeros((*scores[:-1], value.shape[-1]), query.dtype)
+
+    if isinstance(scale, Array):
+        query, scale = (query * scale).astype(query.dtype), 1.0
+    scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
+    q, k, v = (jnp.broadcast_to(x, batch + x.shape[-2:]) for x in (query, key, value))
+    options = Options(scale, is_causal)
+    return _attention(q, k, v, attn_mask, dropout, options=options)

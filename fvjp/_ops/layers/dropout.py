@@ -1,0 +1,98 @@
+"""Dropout, of single elements or of whole channels."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fvjp._core import (
+    Shape,
+    op,
+    require_between,
+    require_floating,
+    rule,
+)
+
+
+@rule
+def _thin(x: Array, keep: Array, scale: Array) -> Array:
+    # A product, so that a dropped NaN stays one.
+    return x * jnp.where(keep, scale, 0)
+
+
+@_thin.backward
+def _(g: Array, y: Array, x: Array, keep: Array, scale: Array) -> tuple[Array, None, Array]:
+    return g * jnp.where(keep, scale, 0), None, jnp.where(keep, g * x, 0)
+
+
+def is_off(p: Array | float) -> bool:
+    """Whether the rate is known to be 0."""
+    return not isinstance(p, Array) and p == 0
+
+
+def survivors_scale(p: Array | float) -> Array:
+    """`1/(1 − p)`: 0 where nothing survives, and NaN for a rate that is no probability."""
+    scale = jnp.where(p == 1, 0.0, 1 / jnp.where(p == 1, 1.0, 1 - p))
+    return jnp.where((p < 0) | (p > 1), jnp.nan, scale)
+
+
+def require_key(key: Array | None) -> Array:
+    """The user's `key`, once it is known to be one random key."""
+    if key is None:
+        raise ValueError("dropout needs a random key while training: pass key=jax.random.key(seed)")
+    is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not (key.ndim == 0 if is_typed else key.ndim == 1 and key.dtype == jnp.uint32):
+        raise TypeError(
+            f"key must be one random key, such as jax.random.key(seed), not a tensor of "
+            f"{key.dtype} with shape {key.shape}"
+        )
+    return key
+
+
+def _check_rate(p: Array | float) -> None:
+    require_between("the dropout probability", p, 0, 1)
+
+
+def _dropout(x: Array, p: Array | float, training: bool, key: Array | None, shape: Shape) -> Array:
+    if not training or is_off(p):
+        return x
+    require_floating(input=x)
+    # In float32, so that a key draws the same mask with and without `jax_enable_x64`.
+    keep = jax.random.bernoulli(require_key(key), 1 - jnp.float32(p), shape)
+    # A rate that is no probability must spoil the dropped entries too.
+    return _thin(x, keep | (p > 1), survivors_scale(p)).astype(x.dtype)
+
+
+@op(check=_check_rate)
+def dropout(
+    input: Array,
+    p: Array | float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    key: Array | None = None,
+) -> Array:
+    """Zero each element with probability `p`, and divide the others by `1 − p`.
+
+    `key` is a JAX random key. It is required while training, unless `p` is 0.
+
+    Backward: `g`, zeroed and scaled in the same way. Only the mask is saved, as bools.
+    """
+    return _dropout(input, p, training, key, input.shape)
+
+
+@op(check=_check_rate)
+def dropout2d(
+    input: Array,
+    p: Array | float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    key: Array | None = None,
+) -> Array:
+    """`dropout` of whole channels: one draw for each position in the first two dims.
+
+    Backward: that of `dropout`.
+    """
+    if input.ndim < 2:
+        raise ValueError(f"input must have a batch and a channel dim, not the shape {input.shape}")
+    return _dropout(input, p, training, key, input.shape[:2] + (1,) * (input.ndim - 2))

@@ -1,0 +1,1 @@
+"""Products: matrix products and other contractions."""

@@ -1,0 +1,1 @@
+"""Shapes: ops that move, repeat or cut elements."""

@@ -1,0 +1,244 @@
+"""Max pools. A window's winner is its first maximum or, as in PyTorch, its last NaN."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fvjp._core import (
+    MOST_STEPS,
+    Variants,
+    default_int,
+    is_floating,
+    kernel,
+    larger,
+    op,
+    require_at_most,
+    require_floating,
+    rule,
+    widened,
+)
+from fvjp._ops.spatial.windows import (
+    Sizes,
+    Slide,
+    Table,
+    Window,
+    adaptive_bounds,
+    adaptive_counts,
+    as_batch,
+    batched_like,
+    kernels,
+    pool_window,
+    read_taps,
+    sizes,
+)
+
+_MOST_UNROLLED = 32
+"""Taps of a window. Each is a term of the program, so more compile too slowly."""
+
+
+_VARIANTS: Variants = [
+    ({"return_indices": Literal[False]}, Array),
+    ({"return_indices": Literal[True]}, tuple[Array, Array]),
+    ({}, Any),
+]
+
+
+def _lowest(x: Array) -> Any:
+    return -np.inf if is_floating(x.dtype) else np.iinfo(x.dtype).min
+
+
+def _inside(slide: Slide) -> Table:
+    entries = slide.entries()
+    return (entries >= 0) & (entries < slide.size)
+
+
+def _put(g: Array, index: Array, size: int) -> Array:
+    """Add each row of `g` into a row of `size` zeros."""
+
+    def put_row(g: Array, index: Array) -> Array:
+        return jnp.zeros_like(g, shape=(size,)).at[index].add(g, mode="drop")
+
+    return jax.vmap(jax.vmap(put_row))(g, index)
+
+
+def winners(place: Array, window: Window) -> Array:
+    """From each winner's place in its window to its flat index in its channel."""
+    index, place = jnp.zeros_like(place, jnp.int32), place.astype(jnp.int32)
+    for dim, slide in enumerate(window, 2):
+        taps_after = np.int32(math.prod(kernels(window[dim - 1 :])))
+        tap = lax.rem(lax.div(place, taps_after), np.int32(slide.kernel))
+        start = lax.broadcasted_iota(jnp.int32, place.shape, dim) * slide.stride - slide.before
+        # A window of nothing but -inf is won by its first entry, not by the padding before that.
+        first = jnp.maximum(start, start % slide.dilation)
+        index = index * slide.size + jnp.maximum(start + tap * slide.dilation, first)
+    return index
+
+
+@kernel
+def unpool(g: Array, place: Array, *, window: Window) -> Array:
+    rows = (*g.shape[:2], math.prod(g.shape[2:]))
+    x = _put(g.reshape(rows), winners(place, window).reshape(rows), math.prod(sizes(window)))
+    return x.reshape(*g.shape[:2], *sizes(window))
+
+
+@rule(widen=False, batch=(0,))
+def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
+    """For small windows: the maxima, and each winner's place in its window, in one byte."""
+    reads = list(read_taps(x, window, _lowest(x)))
+    y = reduce(larger, reads)
+    # Arithmetic, since a chain of selects becomes branches that random data mispredicts. Earlier
+    # maxima rank higher, and above them later NaNs.
+    ranks = [
+        (read == y) * np.int32(len(reads) - tap) + jnp.isnan(read) * np.int32(len(reads) + tap)
+        for tap, read in enumerate(reads)
+    ]
+    return y, abs(reduce(jnp.maximum, ranks) - len(reads)).astype(jnp.int8)
+
+
+@_max_pool.backward
+def _(g: tuple[Array, None], y: tuple[Array, Array], x: Array, *, window: Window) -> Array:
+    return unpool(g[0].astype(widened(x.dtype)), y[1], window=window)
+
+
+@rule
+def _take(x: Array, index: Array) -> Array:
+    """Entries of each row of `x`. An index past the end stands for a window of padding alone."""
+    return jnp.take_along_axis(x, index, -1, mode="fill", fill_value=_lowest(x))
+
+
+@_take.backward
+def _(g: Array, y: Array, x: Array, index: Array) -> tuple[Array, None]:
+    return _put(g, index, x.shape[-1]), None
+
+
+def _max_with_indices(x: Array, tables: Sequence[Table]) -> tuple[Array, Array]:
+    """For any windows: `tables` lists, for each dim, the entries of each, repeats allowed."""
+    size = math.prod(x.shape[2:])
+    counts, widths = zip(*(table.shape for table in tables))
+    require_at_most(MOST_STEPS, "the size of a window", math.prod(widths))
+    members, flat = lax.stop_gradient(x), jnp.arange(size).reshape(1, 1, *x.shape[2:])
+    for dim, table in reversed(list(enumerate(tables, 2))):
+        members = members.take(table, dim, fill_value=_lowest(x))
+        flat = flat.take(table, dim, fill_value=size)
+    members, flat = (
+        a.transpose(0, 1, *range(2, a.ndim, 2), *range(3, a.ndim, 2)).reshape(
+            *a.shape[:2], math.prod(counts), math.prod(widths)
+        )
+        for a in (members, flat)
+    )
+    last_nan = jnp.where(jnp.isnan(members), flat, -1).max(-1)
+    is_max = members == members.max(-1, keepdims=True)
+    first_max = jnp.where(is_max, flat, size).min(-1)
+    index = jnp.where(last_nan < 0, first_max, last_nan).astype(default_int())
+    y = _take(x.reshape(*x.shape[:2], size), index)
+    return y.reshape(*x.shape[:2], *counts), index.reshape(*x.shape[:2], *counts)
+
+
+def _pool(
+    rank: int,
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+    return_indices: bool,
+) -> Any:
+    x = as_batch(input, rank)
+    if x.dtype == bool:
+        raise TypeError("input must hold numbers, not bool")
+    window = pool_window(x, kernel_size, stride, padding, dilation, ceil_mode)
+    inside = [*map(_inside, window)]
+    # A wide dilation can leave a window with padding alone, which has no winner.
+    if math.prod(kernels(window)) <= _MOST_UNROLLED and all(taps.any(1).all() for taps in inside):
+        y, place = _max_pool(x, window=window)
+        index = winners(place, window).astype(default_int())
+    else:
+        tables = [np.where(taps, s.entries(), s.size) for taps, s in zip(inside, window)]
+        y, index = _max_with_indices(x, tables)
+    y, index = batched_like(y, input, rank), batched_like(index, input, rank)
+    return (y, index) if return_indices else y
+
+
+@op(overflow="estimated", variants=_VARIANTS)
+def max_pool1d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window of `[batch, channels, length]`.
+
+    The batch may be left out. With `return_indices`, also each winner's flat index in its channel.
+
+    Backward: `g` to the window's first maximum. A NaN wins.
+    """
+    return _pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+@op(overflow="estimated", variants=_VARIANTS)
+def max_pool2d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window of `[batch, channels, height, width]`.
+
+    The batch may be left out. With `return_indices`, also each winner's flat index in its channel.
+
+    Backward: `g` to the window's first maximum. A NaN wins.
+    """
+    return _pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+@op(overflow="estimated", variants=_VARIANTS)
+def max_pool3d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window of `[batch, channels, depth, height, width]`.
+
+    The batch may be left out. With `return_indices`, also each winner's flat index in its channel.
+
+    Backward: `g` to the window's first maximum. A NaN wins.
+    """
+    return _pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+
+
+@op(variants=_VARIANTS)
+def adaptive_max_pool2d(
+    input: Array, output_size: int | Sequence[int | None], return_indices: bool = False
+) -> Any:
+    """The maximum of each of the windows that `adaptive_avg_pool2d` averages.
+
+    With `return_indices`, also each winner's flat index in its channel.
+
+    Backward: `g` to the window's first maximum. A NaN wins.
+    """
+    x = as_batch(input, 2)
+    require_floating(input=x)
+    tables = []
+    for size, count in zip(x.shape[2:], adaptive_counts(x, output_size)):
+        starts, ends = adaptive_bounds(size, count)
+        widest = (ends - starts).max(initial=1)
+        tables.append(np.minimum(starts[:, None] + np.arange(widest), ends[:, None] - 1))
+    y, index = (batched_like(a, input, 2) for a in _max_with_indices(x, tables))
+    return (y, index) if return_indices else y

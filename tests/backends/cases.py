@@ -1,0 +1,63 @@
+"""Calls on odd shapes that, between them, reach every back end's body of every kernel."""
+
+from fvjp._samples.sample import KEY, Input, Sample, between, integers, mask, normal
+
+
+def _wide(*shape):
+    return Input(shape, lambda rng: 30 * rng.standard_normal(shape))
+
+
+def _on_pixels(*shape):
+    return Input(shape, lambda rng: rng.integers(-12, 13, shape) / 8)
+
+
+def _conv(x, w, *options):
+    return Sample(f"conv{len(x) - 2}d", normal(*x), normal(*w), None, *options)
+
+
+def _attention(length, keys, *args, **options):
+    operands = normal(2, 3, length, 5), normal(2, 3, keys, 5), normal(2, 3, keys, 3)
+    return Sample("scaled_dot_product_attention", *operands, *args, **options)
+
+
+CASES = [
+    Sample("gelu", _wide(7, 11, 13)),
+    Sample("gelu", _wide(7, 11, 13), approximate="tanh"),
+    Sample("silu", _wide(7, 11, 13)),
+    Sample("linear", normal(3, 11, 515), normal(7, 515)),
+    Sample("amax", normal(5, 37, 3), (0, 1)),
+    Sample("amin", normal(5, 37), 1),
+    Sample("mean", normal(5, 37), 1),
+    Sample("std", normal(5, 37), 1),
+    Sample("vector_norm", normal(5, 37), dim=0),
+    Sample("cdist", normal(2, 5, 7), normal(3, 7)),
+    Sample("prod", between(0.5, 1.5, 5, 37), 1),
+    Sample("cumprod", between(0.25, 1.75, 19, 37), 1),
+    Sample("cumprod", between(0.25, 1.75, 37, 3), 0),
+    Sample("sort", normal(5, 37), 1, True),
+    Sample("topk", normal(3, 701), 3),
+    Sample("topk", normal(3, 37), 12, largest=False),
+    _conv((5, 3, 19, 18), (4, 3, 3, 2), (2, 3), (1, 2), (1, 2)),
+    _conv((2, 3, 32, 29), (7, 3, 2, 1), 4),
+    _conv((3, 6, 7, 6), (9, 2, 3, 2), 1, 1, (2, 1), 3),
+    _conv((3, 3, 7, 6), (6, 1, 3, 3), 2, 1, 1, 3),
+    _conv((2, 5, 7, 9), (5, 1, 3, 2), 1, (1, 0), (1, 3), 5),
+    _conv((2, 3, 8, 7), (3, 1, 3, 3), (2, 3), 1, 1, 3),
+    _conv((3, 4, 11, 9), (6, 2, 3, 2), (3, 2), (0, 1), 1, 2),
+    _conv((2, 5, 23, 25), (5, 5, 1, 1)),
+    _conv((3, 4, 41, 15), (6, 2, 2, 3), 1, (1, 2), (2, 1), 2),
+    _conv((3, 4, 431), (5, 4, 4), 3, 2, 2),
+    _conv((2, 4, 9, 11, 6), (3, 4, 2, 3, 2), (1, 2, 2), 1),
+    Sample("max_pool2d", normal(3, 2, 7, 9), (3, 2), (2, 1), 1, (1, 2), True),
+    Sample("interpolate", normal(2, 3, 5, 7), (9, 4), mode="bilinear"),
+    Sample("grid_sample", normal(3, 2, 4, 7), _on_pixels(3, 5, 5, 2)),
+    Sample("grid_sample", normal(3, 2, 4, 3, 5), _on_pixels(3, 2, 3, 5, 3), padding_mode="border"),
+    _attention(331, 331, is_causal=True),
+    _attention(301, 311, mask(301, 311), 0.3, dropout_key=KEY),
+    _attention(301, 311, normal(2, 1, 1, 311)),
+]
+
+MAPPED = [
+    Sample("linear_cross_entropy", normal(3, 5, 4), normal(7, 4), integers(7, 5)),
+]
+"""Run under `vmap` over the first dim of their first argument."""
