@@ -1,4 +1,4 @@
-"""The error functions and the logarithm of the gamma function."""
+"""The logarithm of the gamma function, and its derivatives."""
 
 import math
 
@@ -8,8 +8,6 @@ from jax import Array, lax
 from fvjp._ops.elementwise.form import elementwise
 from fvjp._ops.elementwise.polynomials import horner
 
-_LOG_ERF_SLOPE = math.log(2 / math.sqrt(math.pi))
-"""The factor `2/√π` goes into the exponent, since `e^−x²` underflows before the product does."""
 _FAR = 8
 """The gamma functions' asymptotic series hold from here on. Nearer 0, a recurrence is used."""
 _LGAMMA_AT_2 = (
@@ -19,33 +17,6 @@ _LGAMMA_AT_2 = (
 """A fit of `lgamma(2 + z)/z` for `|z| ≤ 1/2`, within a rounding of float32."""
 _DIGAMMA_SERIES = (-3617 / 8160, 1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
 """`B₂ₖ/2k`, from the Bernoulli numbers."""
-
-
-@elementwise(lambda g, y, x: g * jnp.exp(_LOG_ERF_SLOPE - x * x))
-def erf(input: Array) -> Array:
-    """The error function.
-
-    Backward: `g·(2/√π)·e^−x²`.
-    """
-    return lax.erf(input)
-
-
-@elementwise(lambda g, y, x: -g * jnp.exp(_LOG_ERF_SLOPE - x * x))
-def erfc(input: Array) -> Array:
-    """`1 − erf(x)`, accurate for large `x`.
-
-    Backward: `−g·(2/√π)·e^−x²`.
-    """
-    return lax.erfc(input)
-
-
-@elementwise(lambda g, y, x: g * jnp.exp(y * y - _LOG_ERF_SLOPE))
-def erfinv(input: Array) -> Array:
-    """The inverse of `erf`.
-
-    Backward: `g·(√π/2)·e^y²`.
-    """
-    return lax.erf_inv(input)
 
 
 def _lgamma_near(x: Array) -> Array:

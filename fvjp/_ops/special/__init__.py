@@ -1,0 +1,1 @@
+"""Special functions: the error, gamma and Bessel functions, and their kin."""
