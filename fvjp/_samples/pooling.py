@@ -14,6 +14,8 @@ TABLE = [
     Sample("max_pool2d", normal(0, 2, 4, 4), 2),
     Sample("max_pool3d", normal(1, 1, 3, 3, 4), 2, (1, 1, 2)),
     Sample("max_pool3d", normal(2, 4, 5, 6), (2, 3, 2), 2, 1, (1, 1, 2), True, True),
+    Sample("adaptive_max_pool1d", normal(2, 5), 3),
+    Sample("adaptive_max_pool3d", normal(1, 2, 2, 3), (1, None, 2), return_indices=True),
     Sample("adaptive_max_pool2d", normal(1, 2, 3, 5), (2, 3)),
     Sample("adaptive_max_pool2d", normal(2, 5, 3), (None, 7), return_indices=True),
     Sample("adaptive_max_pool2d", normal(0, 2, 4, 4), 1),

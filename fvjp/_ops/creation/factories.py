@@ -69,14 +69,14 @@ def check_fill(input: Array, value: Any) -> None:
         _require_in_range(value, jax.dtypes.result_type(input), "value")
 
 
-def _sizes(shape: Sequence[int]) -> Shape:
+def valid_shape(shape: Sequence[int]) -> Shape:
     if any(size < 0 for size in shape):
         raise ValueError(f"sizes must not be negative, but they are {shape}")
     require_size(shape)
     return tuple(shape)
 
 
-def _one_shape(sizes: tuple[Any, ...], size: Sequence[int] | None) -> Any:
+def one_shape(sizes: tuple[Any, ...], size: Sequence[int] | None) -> Any:
     """The sizes of `zeros(2, 3)`, `zeros((2, 3))` or `zeros(size=(2, 3))`."""
     given = sizes if size is None else (*sizes, size)
     return given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
@@ -97,7 +97,7 @@ def full(
     own = jax.dtypes.result_type(fill_value)
     default = DEFAULT_FLOAT if is_floating(own) else default_int() if is_integer(own) else own
     fill = as_fill(fill_value, as_dtype(default if dtype is None else dtype), "fill_value")
-    return placed(expand(fill, _sizes(size)), device)
+    return placed(expand(fill, valid_shape(size)), device)
 
 
 @op(jit=False, creates=True)
@@ -111,7 +111,7 @@ def zeros(
 
     No gradient.
     """
-    return full(_one_shape(sizes, size), 0.0, dtype=dtype, device=device)
+    return full(one_shape(sizes, size), 0.0, dtype=dtype, device=device)
 
 
 @op(jit=False, creates=True)
@@ -125,7 +125,7 @@ def ones(
 
     No gradient.
     """
-    return full(_one_shape(sizes, size), 1.0, dtype=dtype, device=device)
+    return full(one_shape(sizes, size), 1.0, dtype=dtype, device=device)
 
 
 @op(jit=False)
@@ -173,7 +173,7 @@ def eye(
 
     No gradient.
     """
-    rows, columns = _sizes((n, n if m is None else m))
+    rows, columns = valid_shape((n, n if m is None else m))
     found = DEFAULT_FLOAT if dtype is None else as_dtype(dtype)
     return placed(jnp.eye(rows, columns, dtype=found), device)
 

@@ -14,12 +14,12 @@ from fvjp._core import (
 
 
 @rule
-def _thin(x: Array, keep: Array, scale: Array) -> Array:
+def thin(x: Array, keep: Array, scale: Array) -> Array:
     # A product, so that a dropped NaN stays one.
     return x * jnp.where(keep, scale, 0)
 
 
-@_thin.backward
+@thin.backward
 def _(g: Array, y: Array, x: Array, keep: Array, scale: Array) -> tuple[Array, None, Array]:
     return g * jnp.where(keep, scale, 0), None, jnp.where(keep, g * x, 0)
 
@@ -35,10 +35,10 @@ def survivors_scale(p: Array | float) -> Array:
     return jnp.where((p < 0) | (p > 1), jnp.nan, scale)
 
 
-def require_key(key: Array | None) -> Array:
+def require_key(key: Array | None, why: str = "dropout needs a random key while training") -> Array:
     """The user's `key`, once it is known to be one random key."""
     if key is None:
-        raise ValueError("dropout needs a random key while training: pass key=jax.random.key(seed)")
+        raise ValueError(f"{why}: pass key=jax.random.key(seed)")
     is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
     if not (key.ndim == 0 if is_typed else key.ndim == 1 and key.dtype == jnp.uint32):
         raise TypeError(
@@ -48,21 +48,33 @@ def require_key(key: Array | None) -> Array:
     return key
 
 
-def _check_rate(p: Array | float) -> None:
+def check_rate(p: Array | float) -> None:
     require_between("the dropout probability", p, 0, 1)
 
 
-def _dropout(x: Array, p: Array | float, training: bool, key: Array | None, shape: Shape) -> Array:
-    if not training or is_off(p):
-        return x
-    require_floating(input=x)
+def survivors(key: Array | None, p: Array | float, shape: Shape) -> Array:
     # In float32, so that a key draws the same mask with and without `jax_enable_x64`.
     keep = jax.random.bernoulli(require_key(key), 1 - jnp.float32(p), shape)
     # A rate that is no probability must spoil the dropped entries too.
-    return _thin(x, keep | (p > 1), survivors_scale(p)).astype(x.dtype)
+    return keep | (p > 1)
 
 
-@op(check=_check_rate)
+def thinned(x: Array, p: Array | float, training: bool, key: Array | None, shape: Shape) -> Array:
+    """`dropout`, with one draw for each entry of `shape`, which broadcasts to that of `x`."""
+    if not training or is_off(p):
+        return x
+    require_floating(input=x)
+    return thin(x, survivors(key, p, shape), survivors_scale(p)).astype(x.dtype)
+
+
+def per_channel(x: Array) -> Shape:
+    """The shape of one draw for each position in the first two dims."""
+    if x.ndim < 2:
+        raise ValueError(f"input must have a batch and a channel dim, not the shape {x.shape}")
+    return x.shape[:2] + (1,) * (x.ndim - 2)
+
+
+@op(check=check_rate)
 def dropout(
     input: Array,
     p: Array | float = 0.5,
@@ -77,10 +89,10 @@ def dropout(
 
     Backward: `g`, zeroed and scaled in the same way. Only the mask is saved, as bools.
     """
-    return _dropout(input, p, training, key, input.shape)
+    return thinned(input, p, training, key, input.shape)
 
 
-@op(check=_check_rate)
+@op(check=check_rate)
 def dropout2d(
     input: Array,
     p: Array | float = 0.5,
@@ -93,6 +105,4 @@ def dropout2d(
 
     Backward: that of `dropout`.
     """
-    if input.ndim < 2:
-        raise ValueError(f"input must have a batch and a channel dim, not the shape {input.shape}")
-    return _dropout(input, p, training, key, input.shape[:2] + (1,) * (input.ndim - 2))
+    return thinned(input, p, training, key, per_channel(input))

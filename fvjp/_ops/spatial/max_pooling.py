@@ -19,7 +19,6 @@ from fvjp._core import (
     larger,
     op,
     require_at_most,
-    require_floating,
     rule,
     widened,
 )
@@ -28,8 +27,6 @@ from fvjp._ops.spatial.windows import (
     Slide,
     Table,
     Window,
-    adaptive_bounds,
-    adaptive_counts,
     as_batch,
     batched_like,
     kernels,
@@ -42,7 +39,7 @@ _MOST_UNROLLED = 32
 """Taps of a window. Each is a term of the program, so more compile too slowly."""
 
 
-_VARIANTS: Variants = [
+WITH_INDICES: Variants = [
     ({"return_indices": Literal[False]}, Array),
     ({"return_indices": Literal[True]}, tuple[Array, Array]),
     ({}, Any),
@@ -117,7 +114,7 @@ def _(g: Array, y: Array, x: Array, index: Array) -> tuple[Array, None]:
     return _put(g, index, x.shape[-1]), None
 
 
-def _max_with_indices(x: Array, tables: Sequence[Table]) -> tuple[Array, Array]:
+def max_with_indices(x: Array, tables: Sequence[Table]) -> tuple[Array, Array]:
     """For any windows: `tables` lists, for each dim, the entries of each, repeats allowed."""
     size = math.prod(x.shape[2:])
     counts, widths = zip(*(table.shape for table in tables))
@@ -132,12 +129,21 @@ def _max_with_indices(x: Array, tables: Sequence[Table]) -> tuple[Array, Array]:
         )
         for a in (members, flat)
     )
+    y, index = max_among(x, members, flat)
+    return y.reshape(*x.shape[:2], *counts), index.reshape(*x.shape[:2], *counts)
+
+
+def max_among(x: Array, members: Array, flat: Array) -> tuple[Array, Array]:
+    """Each window's winner and its index, from the values and flat indices of its members.
+
+    Both are laid out as `[batch, channels, window, member]`.
+    """
+    size = math.prod(x.shape[2:])
     last_nan = jnp.where(jnp.isnan(members), flat, -1).max(-1)
     is_max = members == members.max(-1, keepdims=True)
     first_max = jnp.where(is_max, flat, size).min(-1)
     index = jnp.where(last_nan < 0, first_max, last_nan).astype(default_int())
-    y = _take(x.reshape(*x.shape[:2], size), index)
-    return y.reshape(*x.shape[:2], *counts), index.reshape(*x.shape[:2], *counts)
+    return _take(x.reshape(*x.shape[:2], size), index), index
 
 
 def _pool(
@@ -161,12 +167,12 @@ def _pool(
         index = winners(place, window).astype(default_int())
     else:
         tables = [np.where(taps, s.entries(), s.size) for taps, s in zip(inside, window)]
-        y, index = _max_with_indices(x, tables)
+        y, index = max_with_indices(x, tables)
     y, index = batched_like(y, input, rank), batched_like(index, input, rank)
     return (y, index) if return_indices else y
 
 
-@op(overflow="estimated", variants=_VARIANTS)
+@op(overflow="estimated", variants=WITH_INDICES)
 def max_pool1d(
     input: Array,
     kernel_size: Sizes,
@@ -185,7 +191,7 @@ def max_pool1d(
     return _pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
-@op(overflow="estimated", variants=_VARIANTS)
+@op(overflow="estimated", variants=WITH_INDICES)
 def max_pool2d(
     input: Array,
     kernel_size: Sizes,
@@ -204,7 +210,7 @@ def max_pool2d(
     return _pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
-@op(overflow="estimated", variants=_VARIANTS)
+@op(overflow="estimated", variants=WITH_INDICES)
 def max_pool3d(
     input: Array,
     kernel_size: Sizes,
@@ -221,24 +227,3 @@ def max_pool3d(
     Backward: `g` to the window's first maximum. A NaN wins.
     """
     return _pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-@op(variants=_VARIANTS)
-def adaptive_max_pool2d(
-    input: Array, output_size: int | Sequence[int | None], return_indices: bool = False
-) -> Any:
-    """The maximum of each of the windows that `adaptive_avg_pool2d` averages.
-
-    With `return_indices`, also each winner's flat index in its channel.
-
-    Backward: `g` to the window's first maximum. A NaN wins.
-    """
-    x = as_batch(input, 2)
-    require_floating(input=x)
-    tables = []
-    for size, count in zip(x.shape[2:], adaptive_counts(x, output_size)):
-        starts, ends = adaptive_bounds(size, count)
-        widest = (ends - starts).max(initial=1)
-        tables.append(np.minimum(starts[:, None] + np.arange(widest), ends[:, None] - 1))
-    y, index = (batched_like(a, input, 2) for a in _max_with_indices(x, tables))
-    return (y, index) if return_indices else y
