@@ -21,8 +21,8 @@ def mesh_of(shape, kind):
 
 
 def squares(results):
-    floats = [y for y in jax.tree.leaves(results) if jnp.issubdtype(y.dtype, jnp.floating)]
-    return sum(((y * y + y).sum() for y in floats), 0.0)
+    floats = [y for y in jax.tree.leaves(results) if jnp.issubdtype(y.dtype, jnp.inexact)]
+    return sum(((y * y + y).real.sum() for y in floats), 0.0)
 
 
 def assert_close(got, want, tolerance=1e-9):
@@ -53,7 +53,7 @@ def test_every_op_gives_one_devices_numbers(name, x64):
     specs = (P("batch"), *[P()] * (len(arrays) - 1))
     mesh = mesh_of((4,), AxisType.Auto)
     mapped = jax.shard_map(on_each_device, mesh=mesh, in_specs=specs, out_specs=P())
-    got = jax.jit(jax.grad(lambda xs: mapped(*xs) + 0 * xs[0].sum()))(
+    got = jax.jit(jax.grad(lambda xs: mapped(*xs) + 0 * xs[0].real.sum()))(
         [np.stack([arrays[0]] * 4), *arrays[1:]]
     )
     assert_close(got, [np.stack([grads[0]] * 4), *(4 * g for g in grads[1:])])

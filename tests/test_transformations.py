@@ -7,7 +7,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from fvjp._samples import SAMPLES
-from tests.oracles import cotangent, to_torch, torch, torch_function
+from tests.oracles import cotangent, is_differentiable, to_torch, torch, torch_function, weights_for
 
 FIRST = {name: samples[0] for name, samples in SAMPLES.items()}
 DIFFERENTIABLE = [name for name, sample in FIRST.items() if sample.arrays()]
@@ -29,14 +29,25 @@ def weighted_squares(results, convert):
     """Not linear in the results, so that even a linear op has a second derivative to get right."""
     total = 0.0
     for place, y in enumerate(results):
-        if "float" in str(y.dtype):
-            total = total + (convert(cotangent(y.shape, place)) * (y + y * y / 4)).sum()
+        if is_differentiable(y):
+            total = total + (convert(weights_for(y, place)) * (y + y * y / 4)).real.sum()
     return total
+
+
+def real_arrays(sample, seed):
+    """The sample's arrays, each complex one as its two parts, so that no convention matters."""
+    arrays = sample.arrays(np.float64, seed, ties=seed == 0)
+    return [np.stack([x.real, x.imag]) if np.iscomplexobj(x) else x for x in arrays]
+
+
+def of_real_arrays(sample, function):
+    kinds = [np.iscomplexobj(x) for x in sample.arrays()]
+    return lambda *xs: function(*(x[0] + 1j * x[1] if pair else x for x, pair in zip(xs, kinds)))
 
 
 def pytorchs_derivatives(sample, arrays):
     """The gradient and, where PyTorch has one, the Hessian, both over all inputs flattened."""
-    function = torch_function(sample, op=COMPOSITES.get(sample.op))
+    function = of_real_arrays(sample, torch_function(sample, op=COMPOSITES.get(sample.op)))
     flat = torch.cat([to_torch(x).ravel() for x in arrays]).requires_grad_()
 
     def loss(flat):
@@ -61,8 +72,8 @@ def assert_close(got, want, label):
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_every_transformation_gives_pytorchs_derivatives(name, x64):
     sample = FIRST[name]
-    function = sample.function(np.float64)
-    arrays, other = (sample.arrays(np.float64, seed, ties=seed == 0) for seed in (0, 1))
+    function = of_real_arrays(sample, sample.function(np.float64))
+    arrays, other = real_arrays(sample, 0), real_arrays(sample, 1)
     unravel = ravel_pytree(arrays)[1]
     point, *_ = points = np.stack(
         [np.concatenate([x.ravel() for x in xs]) for xs in (arrays, other)]

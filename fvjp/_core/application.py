@@ -23,7 +23,7 @@ from fvjp._jax import (
     Sparse,
     Traced,
     fill,
-    is_float,
+    is_differentiable,
     jaxpr_as_fun,
     jvp_of,
     pick,
@@ -62,7 +62,7 @@ class Application(Traced):
 
     def jvp(self, args: Sequence[Array], tangents: Sparse) -> tuple[Sequence[Array], Sparse]:
         count = self.pair.result_count
-        floats = [is_float(aval) for aval in self.result_avals[:count]]
+        floats = [is_differentiable(aval) for aval in self.result_avals[:count]]
         needs = [t is not None for t in tangents]
         pushed: list[Array | None] = [None] * len(self.result_avals)
         if not any(floats):
@@ -81,7 +81,7 @@ class Application(Traced):
         )
         live = [t for t in tangents if t is not None]
         pushed[:count] = fill(pushed[:count], floats, tangent_map(*saved, *live))
-        if any(map(is_float, outputs[count:])):
+        if any(map(is_differentiable, outputs[count:])):
             # By-products are kept only for a backward, so this is a second derivative. They have
             # no rule of their own.
             pushed[count:] = jvp_of(self.plain, args, tangents)[1][count:]

@@ -17,6 +17,8 @@ DType: TypeAlias = np.dtype[Any] | type[Any] | str
 DEFAULT_FLOAT = np.dtype(np.float32)
 """As in PyTorch, also where `jax_enable_x64` is on."""
 
+_ARRAYS = (Array, np.ndarray, np.generic)
+
 
 def default_int() -> np.dtype[Any]:
     """PyTorch's int64, or int32 where `jax_enable_x64` is off."""
@@ -29,13 +31,30 @@ def as_dtype(dtype: DType) -> np.dtype[Any]:
         found = DEFAULT_FLOAT if dtype is float else jnp.dtype(dtype)
     except TypeError:
         raise TypeError(f"dtype must be one such as fvjp.float32, not {dtype!r}") from None
-    if jnp.issubdtype(found, jnp.complexfloating):
-        raise TypeError(f"{found} is not supported: fvjp has no complex numbers")
     return np.dtype(jax.dtypes.canonicalize_dtype(found))
 
 
 def is_floating(dtype: DType) -> bool:
     return jnp.issubdtype(dtype, jnp.floating)
+
+
+def is_complex(dtype: DType) -> bool:
+    return jnp.issubdtype(dtype, jnp.complexfloating)
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether `dtype` is floating point or complex, and so has gradients and NaN."""
+    return jnp.issubdtype(dtype, jnp.inexact)
+
+
+def real_dtype(dtype: DType) -> np.dtype[Any]:
+    """The dtype of a complex number's parts, and any other dtype itself."""
+    return np.finfo(np.dtype(dtype)).dtype if is_complex(dtype) else np.dtype(dtype)
+
+
+def complex_dtype(dtype: DType) -> np.dtype[Any]:
+    """complex128 for it and for float64, and complex64 for any other dtype."""
+    return np.dtype(np.complex128 if real_dtype(dtype) == np.float64 else np.complex64)
 
 
 def is_integer(dtype: DType) -> bool:
@@ -62,18 +81,26 @@ def free_promotion() -> Iterator[None]:
 
 def is_scalar(x: Array | float) -> bool:
     """Whether `x` is a Python number, or was one before it was traced."""
-    return type(x) in (bool, int, float) or (np.ndim(x) == 0 and jax.typeof(x).weak_type)
+    return type(x) in (bool, int, float, complex) or (np.ndim(x) == 0 and jax.typeof(x).weak_type)
 
 
 def result_type(*operands: Array | float, floating: bool = False) -> np.dtype[Any]:
     """As `torch.result_type`. With `floating`, integers give the default float.
 
     Tensors outrank 0-d tensors, which outrank Python scalars. A lower rank counts only where it
-    is of a higher kind (bool, integer, float).
+    is of a higher kind (bool, integer, float). A complex operand of any rank makes the result
+    complex, in the precision that it would have had as a float.
     """
     dtypes = [np.dtype(jax.dtypes.result_type(x)) for x in operands]
-    kinds = [2 if is_floating(dtype) else 1 if is_integer(dtype) else 0 for dtype in dtypes]
     ranks = [0 if is_scalar(x) else 1 if np.ndim(x) == 0 else 2 for x in operands]
+    found = _real_result_type([*map(real_dtype, dtypes)], ranks, floating)
+    return complex_dtype(found) if any(map(is_complex, dtypes)) else found
+
+
+def _real_result_type(
+    dtypes: list[np.dtype[Any]], ranks: list[int], floating: bool
+) -> np.dtype[Any]:
+    kinds = [2 if is_floating(dtype) else 1 if is_integer(dtype) else 0 for dtype in dtypes]
     kind, rank = max(zip(kinds, ranks))
     if (floating and kind < 2) or (kind == 2 and rank == 0 and any(ranks)):
         return DEFAULT_FLOAT
@@ -92,8 +119,17 @@ def has_na(dtype: DType) -> bool:
 
 
 def converted(x: Array, dtype: DType) -> Array:
-    """`x` in `dtype`. NA becomes NaN, and NaN or a number out of range becomes NA."""
+    """`x` in `dtype`. NA becomes NaN, and NaN or a number out of range becomes NA.
+
+    As in PyTorch, a complex number that becomes real loses its imaginary part, with a warning.
+    """
     source, target = x.dtype, np.dtype(dtype)
+    if is_complex(source) and not is_complex(target):
+        if target == np.bool_:
+            return x != 0
+        return converted(jax.lax.convert_element_type(x, real_dtype(source)), target)
+    if is_complex(target) and not is_inexact(source):
+        return converted(x, real_dtype(target)).astype(target)
     if source == np.bool_ and is_floating(target):
         # XLA makes a selection of a product with a converted bool, and `nan·False` would be 0.
         x = jax.lax.convert_element_type(x, np.uint8)
@@ -116,9 +152,9 @@ def promote(*operands: Array | float, floating: bool = False) -> list[Array]:
 
     def convert(x: Array | float) -> Array:
         if not isinstance(x, Array):
-            if type(x) is int and not is_floating(dtype):
+            if type(x) is int and not is_inexact(dtype):
                 require_fit(np.array(x), "a number")
-            x = jnp.asarray(float(x) if is_floating(dtype) and is_scalar(x) else x)
+            x = jnp.asarray(x * 1.0 if is_inexact(dtype) and type(x) in (bool, int) else x)
         if widened(dtype) != dtype and is_scalar(x):
             return x if is_floating(x.dtype) else x * 1.0
         return converted(x, widened(dtype) if has_dims and not x.ndim else dtype)
@@ -131,6 +167,21 @@ def require_floating(**operands: Array | None) -> None:
     for name, x in operands.items():
         if x is not None and not is_floating(x.dtype):
             raise TypeError(f"{name} must be floating point, not {x.dtype}")
+
+
+def require_inexact(**operands: Array | None) -> None:
+    """Refuse operands, given by their names, that are neither floating point nor complex."""
+    for name, x in operands.items():
+        if x is not None and not is_inexact(x.dtype):
+            raise TypeError(f"{name} must be floating point or complex, not {x.dtype}")
+
+
+def require_real(**operands: Any) -> None:
+    """Refuse operands, given by their names, that are or hold a complex number."""
+    for name, value in operands.items():
+        for x in jax.tree.leaves(value):
+            if type(x) is complex or (isinstance(x, _ARRAYS) and is_complex(x.dtype)):
+                raise TypeError(f"{name} must be real, not complex")
 
 
 def require_same_dtype(**operands: Array | None) -> None:

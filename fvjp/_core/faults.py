@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental import checkify
 
-from fvjp._core.dtypes import has_na, is_floating
+from fvjp._core.dtypes import has_na, is_inexact
 from fvjp._core.watching import watcher
 from fvjp._jax import raise_if, run_checks
 
@@ -39,7 +39,7 @@ def checked_by_caller() -> Iterator[None]:
 def guarded(result: T, *faults: Fault | None) -> T:
     """An op's result, which stops the program at a fault unless it shows that as NaN or NA."""
     (y, *others), tree = jax.tree.flatten(result)
-    if is_floating(y.dtype) or _is_inside_op.get():
+    if is_inexact(y.dtype) or _is_inside_op.get():
         return result
     for fault in filter(None, faults):
         if watcher.place.value or watcher.collects.value:

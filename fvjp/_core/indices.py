@@ -4,10 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.experimental import checkify
 
-from fvjp._core.dtypes import converted, default_int
+from fvjp._core.dtypes import converted, default_int, is_complex
 from fvjp._core.faults import Fault
 from fvjp._core.watching import watcher
 from fvjp._jax import is_symbolic, is_traced
@@ -58,4 +58,6 @@ def _outside(index: Array, low: int, size: int, ignore: int | None) -> Array:
 
 def poison(x: Array, bad: Array) -> Array:
     """`x`, with NaN where `bad`. A product, so that it stays linear in a cotangent."""
+    if is_complex(x.dtype):  # By parts, since a complex product makes NaN of an infinity.
+        return lax.complex(poison(x.real, bad), poison(x.imag, bad))
     return x * jnp.where(bad, jnp.nan, 1).astype(x.dtype)

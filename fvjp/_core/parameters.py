@@ -26,7 +26,7 @@ _INT32 = range(1 - 2**31, 2**31)
 """Without the minimum, which stands for a missing value."""
 _EXACT = 2**24
 """Below this, a whole number is the same in float32."""
-_PLAIN = frozenset({int, float, bool, str, type(None)})
+_PLAIN = frozenset({int, float, complex, bool, str, type(None)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +44,13 @@ class Parameter:
         """`Array` traces arrays and numbers, `Array | int` only arrays, and `int` nothing.
 
         `Array | float` traces arrays and those numbers that are not `known`, by default all but 0.
+        Both trace complex numbers.
         """
         leaves = set(_leaves(annotation)) - {type(None), Ellipsis}
 
         def traces(value: Any) -> bool:
+            if type(value) is complex:
+                return Array in leaves
             if leaves == {Array}:
                 return type(value) in (float, bool) or (type(value) is int and value in _INT32)
             is_number = leaves == {Array, float} and type(value) in (int, float)
@@ -67,10 +70,10 @@ class Parameter:
             return self.split(value.data, operands, boxes)
         elif isinstance(value, Array):
             if not self.takes_arrays:
-                return self._known(value)
+                return self._known(value, operands)
         elif isinstance(value, np.ndarray | np.generic):
             if not self.takes_arrays or (isinstance(value, np.generic) and not self.traces(0.0)):
-                return self._known(value)
+                return self._known(value, operands)
             require_fit(value, self.name)
         elif kind is tuple or kind is list or kind is range:
             return tuple, tuple([self.split(item, operands, boxes) for item in value])
@@ -87,10 +90,10 @@ class Parameter:
         operands.append(value)
         return _OPERAND
 
-    def _known(self, value: Any) -> Any:
+    def _known(self, value: Any, operands: list[Any]) -> Any:
         if is_traced(value):
             raise TypeError(f"{self.name} must be known while tracing, but it is a traced array")
-        return self.split(value.tolist(), [], [])
+        return self.split(value.tolist(), operands, [])
 
     def _split_tree(self, value: Any, operands: list[Any], boxes: list[type[Box]]) -> Any:
         leaves, tree = jax.tree.flatten(value, is_leaf=lambda node: isinstance(node, Box))
@@ -146,7 +149,7 @@ def _allows(annotation: Any, value: Any) -> bool:
             return len(value) == len(parts) and all(map(_allows, parts, value))
         return all(_allows(parts[0], item) for item in value)
     if annotation is Array:
-        return isinstance(value, Array | np.ndarray | np.generic | int | float)
+        return isinstance(value, Array | np.ndarray | np.generic | int | float | complex)
     if annotation in (int, float) and is_symbolic(value):
         return True
     if annotation is float:

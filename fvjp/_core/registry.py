@@ -34,6 +34,7 @@ class Declaration:
     method: Method
     variants: Variants
     creates: bool
+    takes_complex: bool = False
 
 
 DECLARATIONS: dict[str, Declaration] = {}
@@ -88,7 +89,7 @@ def op(
         first = next(iter(inspect.get_annotations(function).values()))
         creates = staging.get("creates", False)
         kind = method or ("plain" if first is Array and not creates else "none")
-        register(Declaration(public, names, kind, variants, creates))
+        register(Declaration(public, names, kind, variants, creates, staging.get("complex", False)))
         return public
 
     return declare if function is None else declare(function)

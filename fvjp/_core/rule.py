@@ -12,7 +12,14 @@ from jax import Array
 
 from fvjp._core.application import Application, Pair
 from fvjp._core.dims import Shape, broadcasts_to, sum_to
-from fvjp._core.dtypes import free_promotion, result_type, widened
+from fvjp._core.dtypes import (
+    complex_dtype,
+    free_promotion,
+    is_complex,
+    real_dtype,
+    result_type,
+    widened,
+)
 from fvjp._core.parameters import Parameter
 from fvjp._core.staging import Staged, compiled
 from fvjp._core.watching import watcher
@@ -21,7 +28,7 @@ from fvjp._jax import (
     Sparse,
     default_matmul_precision,
     fill,
-    is_float,
+    is_differentiable,
     pick,
     vary_together,
 )
@@ -54,7 +61,8 @@ class Rule(Generic[P]):
             return _Site(self, bound.args, bound.kwargs).apply()
 
         apply.__name__ = self.name
-        self._staged = Staged(apply, signature, _parameter_of, partial(compiled, inline=True), {})
+        inlined = partial(compiled, inline=True)
+        self._staged = Staged(apply, signature, _parameter_of, inlined, {"complex": True})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         if self._backward is None:
@@ -114,6 +122,10 @@ def rule(
     argument. Only the gradients that are asked for are computed, and only what they read is
     saved. The result has forward mode and keeps the backward's conventions at every order.
 
+    A complex argument stays complex and a real one real, in one precision. The backward follows
+    JAX's convention: `g·f′(x)` for a holomorphic `f`, with no conjugate. A real argument gets the
+    real part of its gradient.
+
     Args:
         has_aux: the forward returns `(result, by_products)`. The backward's `y` is that pair, and
             callers get the result alone.
@@ -129,7 +141,8 @@ def rule(
 
 def _parameter_of(declared: inspect.Parameter) -> Parameter:
     static = declared.kind in (declared.KEYWORD_ONLY, declared.VAR_KEYWORD)
-    return Parameter(declared.name, Any, not static, lambda x: not static and type(x) is float)
+    numbers = () if static else (float, complex)
+    return Parameter(declared.name, Any, not static, lambda x: type(x) in numbers)
 
 
 def _fold_into_batch(
@@ -160,8 +173,8 @@ class _Site:
         self.traced = [isinstance(leaf, Array) for leaf in leaves]
         self.constants = fill(leaves, self.traced, [None] * sum(self.traced))
         self.operands = pick(leaves, self.traced)
-        floats = [x for x in self.operands if is_float(x)]
-        self.dtype: Any = result_type(*floats) if floats and rule.promote else None
+        floats = [x for x in self.operands if is_differentiable(x)]
+        self.dtype: Any = real_dtype(result_type(*floats)) if floats and rule.promote else None
         # JAX's own default on a GPU is TF32, where PyTorch's is full float32.
         self.precision = default_matmul_precision() or "highest"
 
@@ -186,14 +199,14 @@ class _Site:
         return jax.tree.unflatten(self.arg_tree, fill(self.constants, self.traced, operands))
 
     def _widen(self, x: Array) -> Array:
-        if self.dtype is None or not is_float(x):
+        if self.dtype is None or not is_differentiable(x):
             return x
+        if is_complex(x.dtype):
+            return x.astype(complex_dtype(self.dtype))
         return x.astype(widened(self.dtype) if self.rule.widen else self.dtype)
 
     def _narrow(self, y: Array) -> Array:
         y = jnp.asarray(y)
-        if jnp.iscomplexobj(y):
-            raise TypeError("a complex result is not supported")
         was_widened = self.rule.widen and self.dtype is not None and y.dtype == widened(self.dtype)
         return jax.lax.convert_element_type(y, self.dtype if was_widened else y.dtype)
 
@@ -212,7 +225,7 @@ class _Site:
 
         count = self.result_tree.num_leaves
         results = [*map(restore, outputs[:count])]
-        g = fill([None] * count, map(is_float, results), map(restore, cotangents))
+        g = fill([None] * count, map(is_differentiable, results), map(restore, cotangents))
         y = jax.tree.unflatten(self.result_tree, results)
         if self.rule.has_aux:
             y = y, jax.tree.unflatten(self.aux_tree, outputs[count:])
@@ -245,9 +258,9 @@ class _Site:
 
     def _project(self, grad: Array | None, x: Array) -> Array | None:
         """The gradient in its argument's shape and dtype."""
-        if grad is None or not is_float(x):
+        if grad is None or not is_differentiable(x):
             return None
-        grad = jnp.asarray(grad)
+        grad = jnp.asarray(grad) if is_complex(x.dtype) else jnp.asarray(grad).real
         if not broadcasts_to(x.shape, grad.shape):
             raise ValueError(
                 f"the backward of {self.rule.name} returned a gradient of shape {grad.shape} for "

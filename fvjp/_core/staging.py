@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fvjp._core.box import Box
-from fvjp._core.dtypes import free_promotion
+from fvjp._core.dtypes import as_dtype, free_promotion, is_complex, require_real
 from fvjp._core.faults import Fault, checked_by_caller, guarded
 from fvjp._core.integers import refusing_overflow, with_overflow_as_na
 from fvjp._core.limits import require_size
@@ -44,6 +44,7 @@ class Staged:
         self._function, self._signature = function, signature
         self._compile, self._options = compile, options
         self._creates = options.get("creates", False)
+        self._is_real = not options.get("complex", False)
         self._named: dict[str, Parameter] = {}
         self._positional: list[Parameter] = []
         self._rest: Parameter | None = None
@@ -122,6 +123,8 @@ class Staged:
                 for parameter, value in zip(parameters, values):
                     parameter.check(value)
                 checked = True
+            if self._is_real:
+                _refuse_complex(parameters, values)
             return self._function(*values[:count], **dict(zip(names, values[count:])))
 
         specialized.__name__ = specialized.__qualname__ = self._function.__name__
@@ -133,6 +136,14 @@ class Staged:
             bound.apply_defaults()
             run = _followed_by(self._options["check"], bound.arguments, run)
         return refusing_overflow(run) if "overflow" in self._options else run
+
+
+def _refuse_complex(parameters: Sequence[Parameter], values: Sequence[Any]) -> None:
+    for parameter, value in zip(parameters, values):
+        if parameter.takes_arrays:
+            require_real(**{parameter.name: value})
+        elif parameter.name == "dtype" and value is not None and is_complex(as_dtype(value)):
+            raise TypeError(f"dtype must be real, not {as_dtype(value)}")
 
 
 class _Place(NamedTuple):
@@ -155,13 +166,11 @@ def _followed_by(
 
 
 def compiled(function: Callable[..., Any], *, inline: bool = False) -> Callable[..., Any]:
-    """`jax.jit`, for a function of real arrays that need not mind how they are sharded."""
+    """`jax.jit`, for a function of arrays that need not mind how they are sharded."""
 
     @wraps(function)
     def traced(*given: Any) -> Any:
         operands = [jnp.asarray(x) for x in given]
-        if any(jnp.issubdtype(x.dtype, jnp.complexfloating) for x in operands):
-            raise TypeError("complex tensors are not supported")
         with free_promotion():
             return jax.tree.map(_finished, with_automatic_sharding(function, operands))
 
@@ -192,6 +201,8 @@ class Staging(TypedDict, total=False):
     "estimated" runs the op on floats too, and "marked" says that the body sees to it. Either way
     an NA in a known result raises.
     """
+    complex: bool
+    """Whether the op is right for complex operands and a complex `dtype`, which it else refuses."""
     creates: bool
     """Whether the result is a Tensor although no argument is one."""
     random_key: str
@@ -219,8 +230,12 @@ def staged(function: F, /) -> F: ...
 @overload
 def staged(**options: Unpack[Staging]) -> Callable[[F], F]: ...
 def staged(function: Callable[..., Any] | None = None, /, **options: Unpack[Staging]) -> Any:
-    """Compile a private helper as `op` does a public function."""
+    """Compile a private helper as `op` does a public function.
+
+    It lets complex numbers in, since the op that calls it has refused them if it must.
+    """
     if function is None:
         return partial(staged, **options)
+    options.setdefault("complex", True)
     run = stage(function, **options).run
     return wraps(function)(lambda *args, **kwargs: run(args, kwargs))

@@ -9,6 +9,7 @@ from fvjp._jax.raising import raise_if, run_checks
 from fvjp._jax.tracing import (
     default_matmul_precision,
     fill,
+    is_differentiable,
     is_float,
     is_key,
     is_symbolic,
@@ -31,6 +32,7 @@ __all__ = [
     "convolve",
     "default_matmul_precision",
     "fill",
+    "is_differentiable",
     "is_float",
     "is_key",
     "is_symbolic",

@@ -14,7 +14,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from fvjp._jax.tracing import fill, is_float, pick, zeros_of
+from fvjp._jax.tracing import fill, is_differentiable, pick, zeros_of
 
 Flat = Callable[..., Sequence[Array]]
 """A function from arrays to a list of arrays."""
@@ -115,13 +115,13 @@ def _lower(ctx: Any, *args: Any, call: Call) -> Any:
 
 
 def _jvp(args: Sequence[Array], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
-    given = [t if type(t) is not ad.Zero and is_float(t) else None for t in tangents]
+    given = [t if type(t) is not ad.Zero and is_differentiable(t) else None for t in tangents]
     if any(t is not None for t in given):
         results, pushed = call.jvp(args, given)
     else:
         results, pushed = call(*args), [None] * len(call.result_avals)
     return list(results), [
-        t if t is not None and is_float(y) else ad.Zero(jax.typeof(y).to_tangent_aval())
+        t if t is not None and is_differentiable(y) else ad.Zero(jax.typeof(y).to_tangent_aval())
         for y, t in zip(results, pushed)
     ]
 

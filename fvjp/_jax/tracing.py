@@ -31,6 +31,11 @@ def is_float(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, jnp.floating)
 
 
+def is_differentiable(x: Any) -> bool:
+    """Whether `x` holds floats or complex numbers."""
+    return jnp.issubdtype(x.dtype, jnp.inexact)
+
+
 def is_key(x: Any) -> bool:
     return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fvjp._core import OPS, DType, Shape
+from fvjp._core import OPS, DType, Shape, complex_dtype
 
 NumPyArray = np.ndarray[Any, Any]
 
@@ -22,21 +22,38 @@ class Input:
     differentiated: bool = True
     """False for an array that stays as drawn and gets no gradient, such as an index."""
 
+    @property
+    def is_complex(self) -> bool:
+        return self.differentiated and np.iscomplexobj(self.draw(np.random.default_rng(0)))
+
     def array(self, rng: np.random.Generator, dtype: DType, ties: bool) -> Any:
         drawn = self.draw(rng)
         if isinstance(drawn, jax.Array):
             return drawn
         if ties and self.differentiated:
-            drawn = np.clip(np.round(drawn), *(self.bounds or (-np.inf, np.inf)))
+            drawn = np.clip(np.round(drawn), *self.bounds) if self.bounds else np.round(drawn)
         drawn = np.asarray(drawn)
+        if drawn.dtype.kind == "c":
+            return drawn.astype(complex_dtype(dtype))
         return drawn.astype(dtype) if drawn.dtype.kind == "f" else drawn
 
     def __repr__(self) -> str:
-        return f"[{'x'.join(map(str, self.shape))}]"
+        return f"{'complex' * self.is_complex}[{'x'.join(map(str, self.shape))}]"
 
 
 def normal(*shape: int) -> Input:
     return Input(shape, lambda rng: rng.standard_normal(shape))
+
+
+def as_complex(recipe: Input) -> Input:
+    """The recipe's numbers, with normal imaginary parts."""
+    return Input(
+        recipe.shape, lambda rng: recipe.draw(rng) + 1j * rng.standard_normal(recipe.shape)
+    )
+
+
+def complex_normal(*shape: int) -> Input:
+    return as_complex(normal(*shape))
 
 
 def between(low: float, high: float, *shape: int) -> Input:
@@ -57,9 +74,9 @@ def mask(*shape: int) -> Input:
 
 
 def values(items: Any) -> Input:
-    """These very numbers. Floats are differentiated."""
+    """These very numbers. Floats and complex numbers are differentiated."""
     array = np.asarray(items)
-    return Input(array.shape, lambda rng: array, differentiated=array.dtype.kind == "f")
+    return Input(array.shape, lambda rng: array, differentiated=array.dtype.kind in "fc")
 
 
 def fixed(recipe: Input) -> Input:
@@ -80,6 +97,16 @@ class Sample:
     def __repr__(self) -> str:
         options = [f"{name}={value!r}" for name, value in self.kwargs.items()]
         return f"{self.op}({', '.join([*map(repr, self.args), *options])})"
+
+    @property
+    def is_complex(self) -> bool:
+        return any(isinstance(leaf, Input) and leaf.is_complex for leaf in self._leaves)
+
+    def made_complex(self) -> "Sample":
+        """The same call, with an imaginary part in each array that is differentiated."""
+        leaves = [as_complex(leaf) if _is_differentiated(leaf) else leaf for leaf in self._leaves]
+        args, kwargs = jax.tree.unflatten(self._tree, leaves)
+        return Sample(self.op, *args, **kwargs)
 
     def arrays(self, dtype: DType = np.float32, seed: int = 0, ties: bool = False) -> list[Any]:
         """The arrays to differentiate. With `ties` they are rounded onto ties, zeros and bounds."""

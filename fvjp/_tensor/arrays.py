@@ -8,7 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._core import DEFAULT_FLOAT, Box, DType, as_dtype, converted, is_floating, is_integer
+from fvjp._core import (
+    DEFAULT_FLOAT,
+    Box,
+    DType,
+    as_dtype,
+    complex_dtype,
+    converted,
+    is_complex,
+    is_inexact,
+    is_integer,
+)
 from fvjp._jax import is_traced
 from fvjp._tensor.conversions import require_in_range
 
@@ -42,8 +52,11 @@ def to_array(data: Any, dtype: DType | None) -> Array:
     target = as_dtype(values.dtype)
     if dtype is not None:
         target = as_dtype(dtype)
-    elif is_floating(target) and not any(is_floating(getattr(x, "dtype", int)) for x in leaves):
-        target = DEFAULT_FLOAT  # Python's floats have no width of their own.
+    elif is_inexact(target) and not any(is_inexact(getattr(x, "dtype", int)) for x in leaves):
+        # Python's numbers have no width of their own.
+        target = complex_dtype(DEFAULT_FLOAT) if is_complex(target) else DEFAULT_FLOAT
+    if is_complex(values.dtype) and not is_complex(target) and target != np.bool_:
+        raise TypeError(f"tensor: data is complex, so it does not fit {target}: take its real part")
     if is_integer(target) and not is_traced(values):
         require_in_range(values, target, "tensor: data")
     if not is_on_device:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Sharding
 
-from fvjp._core import Box, DType, as_dtype, converted, has_na, is_floating, is_integer
+from fvjp._core import Box, DType, as_dtype, converted, has_na, is_complex, is_floating, is_integer
 from fvjp._core.errors import IntegerOverflow
 from fvjp._jax import is_traced
 from fvjp._ops.creation.factories import Device, placed
@@ -29,7 +29,7 @@ def require_in_range(values: Any, dtype: np.dtype[Any], name: str) -> None:
     if not is_integer(dtype) or np.can_cast(values.dtype, dtype) or not values.size:
         return
     limits = np.iinfo(dtype)
-    for value in (values.min().item(), values.max().item()):
+    for value in (values.real.min().item(), values.real.max().item()):
         if not limits.min - 1 < value < limits.max + 1:
             hint = "; 64-bit integers need jax_enable_x64" if dtype.itemsize == 4 else ""
             raise IntegerOverflow(f"{name} holds {value}, which does not fit {dtype}{hint}")
@@ -97,6 +97,13 @@ class Conversions(Box):
         """The tensor in float64, or in float32 where `jax_enable_x64` is off."""
         return self.to(dtypes.float64)
 
+    def cfloat(self) -> Self:
+        return self.to(dtypes.complex64)
+
+    def cdouble(self) -> Self:
+        """The tensor in complex128, or in complex64 where `jax_enable_x64` is off."""
+        return self.to(dtypes.complex128)
+
     def byte(self) -> Self:
         return self.to(dtypes.uint8)
 
@@ -115,6 +122,9 @@ class Conversions(Box):
 
     def is_floating_point(self) -> builtins.bool:
         return is_floating(self.data.dtype)
+
+    def is_complex(self) -> builtins.bool:
+        return is_complex(self.data.dtype)
 
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:
         """A NumPy copy, from any device, so `force` has no effect."""
@@ -144,6 +154,9 @@ class Conversions(Box):
 
     def __float__(self) -> builtins.float:
         return builtins.float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __index__(self) -> builtins.int:
         # Not for shape (1,): NumPy tries this first, and `array[tensor]` would lose a dim.

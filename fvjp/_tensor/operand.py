@@ -8,7 +8,7 @@ from jax import Array
 
 from fvjp._core import Box
 
-Plain: TypeAlias = Array | np.ndarray | np.generic | float | int
+Plain: TypeAlias = Array | np.ndarray | np.generic | complex | float | int
 Operand: TypeAlias = Box | Plain
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 

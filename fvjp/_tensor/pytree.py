@@ -122,8 +122,8 @@ def tensor(
 ) -> Tensor:
     """A Tensor of numbers, nested sequences, or a NumPy, JAX or PyTorch array.
 
-    Python floats give float32. Data on the host is copied, and gradients pass through a JAX array.
-    An integer that does not fit its dtype is an error.
+    Python floats give float32, and complex numbers complex64. Data on the host is copied, and
+    gradients pass through a JAX array. An integer that does not fit its dtype is an error.
     """
     if requires_grad:
         raise TypeError("tensor: there is no requires_grad: use `fvjp.grad(f)(x)` and `x.detach()`")

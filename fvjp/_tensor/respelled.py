@@ -23,7 +23,7 @@ class Respelled(Box):
     def new_full(
         self,
         size: Sequence[SupportsIndex],
-        fill_value: float,
+        fill_value: complex,
         *,
         dtype: DType | None = None,
         device: Device | None = None,

@@ -13,7 +13,7 @@ from jax.experimental import checkify
 
 from fvjp._core import require_fit
 from fvjp._core.watching import Run, watcher
-from fvjp._jax import BatchDims, Call, Sparse, is_float, is_traced
+from fvjp._jax import BatchDims, Call, Sparse, is_differentiable, is_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,7 +62,7 @@ def _watch(name: str, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> 
 
 
 def _after(event: Array, y: Array) -> Array:
-    return jax.lax.optimization_barrier((y, event))[0] if is_float(y) else y
+    return jax.lax.optimization_barrier((y, event))[0] if is_differentiable(y) else y
 
 
 def _users_line() -> str:
@@ -78,13 +78,13 @@ def _package_of(namespace: dict[str, Any]) -> str:
 
 
 def _has_nan(tree: Any) -> Array:
-    floats = [x for x in jax.tree.leaves(tree) if hasattr(x, "ndim") and is_float(x)]
+    floats = [x for x in jax.tree.leaves(tree) if hasattr(x, "ndim") and is_differentiable(x)]
     return jnp.any(jnp.array([jnp.isnan(x).any() for x in floats], bool))
 
 
 def _tapped(tree: Any, message: str) -> Any:
     def tap(x: Any) -> Any:
-        return _Tap(x, message)(x)[0] if is_traced(x) and is_float(x) else x
+        return _Tap(x, message)(x)[0] if is_traced(x) and is_differentiable(x) else x
 
     return jax.tree.map(tap, tree)
 

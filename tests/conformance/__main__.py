@@ -12,7 +12,7 @@ from pathlib import Path
 
 import jax
 
-from fvjp._core import OPS
+from fvjp._core.registry import DECLARATIONS, OPS
 from tests.conformance.calls import namesakes, variants
 from tests.conformance.differences import DIFFERENCES
 from tests.conformance.judge import judge_op
@@ -33,7 +33,7 @@ def parse():
     parser.add_argument("--show", type=int, default=5, metavar="N", help="failures shown per op")
     parser.add_argument("--write", action="store_true", help="put the figures in the manual")
     options = parser.parse_args()
-    if unknown := [name for name in options.ops if name not in OPS]:
+    if unknown := [name for name in options.ops if name not in DECLARATIONS]:
         parser.error(f"fvjp has no op called {', '.join(unknown)}")
     return options
 
@@ -88,7 +88,7 @@ def write_page(verdicts, names):
 def main():
     options = parse()
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {CHEAP_COMPILATION}"
-    names = options.ops or sorted(OPS)
+    names = [DECLARATIONS[name].names[0] for name in options.ops] or sorted(OPS)
     everything = []
     for name, verdicts in zip(names, verdicts_by_op(names, options.at_most, options.jobs)):
         everything += verdicts

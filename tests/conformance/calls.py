@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,13 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_utils import set_rng_seed
 
-from fvjp._core import OPS
+from fvjp._core.registry import DECLARATIONS
 
 _NAMESPACES = ("nn.functional.", "", "linalg.")
 """Where PyTorch has several functions of one name, fvjp's is the first of these."""
+
+NO_COMPLEX = "no complex numbers"
+"""The `error` of a real sample made complex, for a function that `op_db` lists as real."""
 
 _REORDERED = {
     "where": lambda input, condition, other: (condition, input, other),
@@ -88,17 +91,24 @@ def fresh(x):
 
 
 def variants(name):
-    """The entries of `op_db` for the function that fvjp calls `name`."""
+    """The entries of `op_db` for the function that fvjp calls `name`, under any of its names."""
+    found = [info for each in DECLARATIONS[name].names for info in _entries(each)]
+    return list({id(info): info for info in found}.values())
+
+
+def _entries(name):
     if name.startswith("Tensor."):
         return [info for info in op_db if info.name == name.removeprefix("Tensor.")]
     each = ([info for info in op_db if info.name == space + name] for space in _NAMESPACES)
-    return next(filter(None, each), [])
+    aliased = [info for info in op_db if any(alias.name == name for alias in info.aliases)]
+    return next(filter(None, each), aliased)
 
 
 def namesakes(name):
     """The entries of `op_db` for PyTorch's other functions of that name."""
     everywhere = {info.name for info in op_db} & {space + name for space in _NAMESPACES}
-    taken = {info.name for own in (name, f"Tensor.{name}") if own in OPS for info in variants(own)}
+    names = DECLARATIONS.keys() & {name, f"Tensor.{name}", *everywhere}
+    taken = {info.name for own in names for info in variants(own)}
     return sorted(everywhere - taken)
 
 
@@ -106,9 +116,15 @@ def calls(name, at_most=None):
     """All error inputs of `name`, and all its samples or a seeded choice of `at_most`."""
     samples, errors = [], []
     for info in variants(name):
-        set_rng_seed(0)
-        for place, sample in enumerate(_samples(info)):
-            samples.append(_call(name, info, f"#{place}", sample))
+        dtypes = _dtypes(info)
+        for dtype in dtypes:
+            set_rng_seed(0)
+            for place, sample in enumerate(_samples(info, dtype)):
+                samples.append(
+                    _call(name, info, f"{'complex ' * dtype.is_complex}#{place}", sample)
+                )
+        if dtypes == [torch.float64]:
+            errors += _made_complex(name, info)
         for place, bad in enumerate(info.error_inputs("cpu") if info.error_inputs_func else ()):
             errors.append(_call(name, info, f"error #{place}", bad.sample_input, bad.error_regex))
     if at_most is not None and at_most < len(samples):
@@ -116,13 +132,34 @@ def calls(name, at_most=None):
     return samples + errors
 
 
-def _samples(info):
+def _dtypes(info):
+    """float64 or else int64, and complex128, as far as the function has them."""
     # A variant for another device still has samples that can be drawn here.
     supported = info.supported_dtypes("cpu") or {torch.float64}
-    dtype = next(d for d in (torch.float64, torch.int64, torch.complex128) if d in supported)
-    for sample in info.sample_inputs("cpu", dtype, requires_grad=dtype == torch.float64):
+    real = [dtype for dtype in (torch.float64, torch.int64) if dtype in supported]
+    return real[:1] + [torch.complex128] * (torch.complex128 in supported)
+
+
+def _samples(info, dtype):
+    for sample in info.sample_inputs("cpu", dtype, requires_grad=dtype != torch.int64):
         sample.kwargs.pop("requires_grad", None)  # Creation ops echo the request above.
         yield sample
+
+
+def _made_complex(name, info):
+    """The first sample that is more than a lone number, with imaginary parts, to be refused."""
+
+    def convert(x):
+        return x.detach() * (1 + 1j) if torch.is_tensor(x) and x.is_floating_point() else x
+
+    set_rng_seed(0)
+    for sample in _samples(info, torch.float64):
+        call = _call(name, info, "made complex", sample, NO_COMPLEX)
+        x = sample.input
+        if torch.is_tensor(x) and x.is_floating_point() and x.numel() > 1:
+            args, kwargs = jax.tree.map(convert, (call.args, call.kwargs))
+            return [replace(call, args=args, kwargs=kwargs)]
+    return []
 
 
 def _call(name, info, place, sample, error=None):

@@ -12,13 +12,14 @@ import jax
 import numpy as np
 
 import fvjp
-from fvjp._core import OPS
-from tests.conformance.calls import calls, fresh, to_jax
+from fvjp._core.registry import DECLARATIONS, OPS
+from tests.conformance.calls import NO_COMPLEX, calls, fresh, to_jax
 from tests.conformance.differences import difference_for, refusal
 from tests.oracles import jax_results, torch_results
 
 TOLERANCES = {"float64": (1e-9, 1e-11), "float32": (1.3e-6, 1e-5)}
 """Relative and absolute. A few samples ask for float32, and get PyTorch's own tolerance for it."""
+TOLERANCES |= {"complex128": TOLERANCES["float64"], "complex64": TOLERANCES["float32"]}
 
 PROGRAMS_KEPT = 100
 """Each compiled program maps memory, and a process may hold only so many maps."""
@@ -57,6 +58,8 @@ def judge(call):
 
     with jax.enable_x64(), warnings.catch_warnings(action="ignore"):
         wanted = pytorchs = _outcomes(call, call.pytorch, inputs)
+        if call.error == NO_COMPLEX and _has_no_complex(call, pytorchs):
+            return Verdict(str(call), True, _bad_refusal(call, ours, by_design=False))
         if difference:
             wanted = _outcomes(call, difference.intended(call), inputs)
         if not isinstance(wanted, Exception):
@@ -67,6 +70,11 @@ def judge(call):
             failure = f"the oracle raised {_brief(wanted)}"
     differs = difference and (by_design or not _agree(wanted, pytorchs))
     return Verdict(str(call), call.error is not None, failure, difference.name if differs else None)
+
+
+def _has_no_complex(call, pytorchs):
+    """PyTorch lets some such calls through, as when `p` is 0 or no gradient is asked for."""
+    return isinstance(pytorchs, Exception) or not DECLARATIONS[call.op].takes_complex
 
 
 def _outcomes(call, op, inputs):

@@ -44,6 +44,10 @@ def test_a_new_scalar_does_not_compile_anew(caplog):
     assert not caplog.records
 
 
+def test_a_numpy_number_may_be_a_factor():
+    assert_array_equal(fvjp.add(X, X, alpha=np.float32(0.5)), 1.5 * X)
+
+
 def test_options_may_be_numpy_numbers_or_known_tensors():
     for dim in (np.int64(1), jnp.array(1), fvjp.tensor([1]), [np.int32(1)], range(1, 2)):
         assert_array_equal(fvjp.sum(X, dim), [3, 12])
@@ -60,8 +64,9 @@ def test_options_may_be_numpy_numbers_or_known_tensors():
         (lambda: fvjp.sum(None), TypeError, "^sum: input must be a tensor, not None"),
         (lambda: fvjp.sum(X, out=X), TypeError, "^sum: out= is not supported"),
         (lambda: fvjp.sum(X, layout=1), TypeError, "^sum: layout= is not supported"),
-        (lambda: fvjp.sum(X, dtype="complex64"), TypeError, "no complex numbers"),
-        (lambda: fvjp.sum(X * 1j), TypeError, "complex tensors are not supported"),
+        (lambda: fvjp.arange(3, dtype="complex64"), TypeError, "^arange: dtype must be real"),
+        (lambda: fvjp.relu(X * 1j), TypeError, "^relu: input must be real, not complex"),
+        (lambda: fvjp.clamp(X, max=1j), TypeError, "^clamp: max must be real, not complex"),
         (lambda: fvjp.exp(X, X), TypeError, r"^exp: got 2 positional arguments"),
         (lambda: fvjp.exp(X, requires_grad=True), TypeError, "fvjp.grad"),
         (lambda: jax.jit(fvjp.sum)(X, 1), TypeError, "^sum: dim must be known while tracing"),
@@ -97,4 +102,4 @@ def test_every_op_exports_for_a_gpu(name):
 
 
 def as_cotangent(y):
-    return y if jnp.issubdtype(y.dtype, jnp.floating) else np.zeros(y.shape, jax.dtypes.float0)
+    return y if jnp.issubdtype(y.dtype, jnp.inexact) else np.zeros(y.shape, jax.dtypes.float0)

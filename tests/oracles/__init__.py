@@ -12,6 +12,8 @@ import jax
 import numpy as np
 import pytest
 
+import fvjp
+
 torch = pytest.importorskip("torch")
 torch.set_num_threads(1)
 
@@ -49,19 +51,30 @@ def cotangent(shape, place):
     return np.random.default_rng([7, place]).standard_normal(tuple(shape))
 
 
+def is_differentiable(y):
+    """For an array of either library."""
+    return "float" in str(y.dtype) or "complex" in str(y.dtype)
+
+
+def weights_for(y, place):
+    """`cotangent`, with an imaginary part for a complex result."""
+    real = cotangent(y.shape, place)
+    return real + 1j * cotangent(y.shape, place + 1000) if "complex" in str(y.dtype) else real
+
+
 def torch_results(function, arrays):
-    """The results of `function`, and the gradients of their sum weighted by `cotangent`."""
+    """The results of `function`, and the gradients of their weighted sum's real part."""
     xs = [to_torch(x).requires_grad_() for x in arrays]
     ys = flatten(function(*xs))
     terms = [
-        (y * to_torch(cotangent(y.shape, place))).sum()
+        (y * to_torch(weights_for(y, place))).real.sum()
         for place, y in enumerate(ys)
         if y.requires_grad
     ]
     grads = torch.autograd.grad(sum(terms), xs, materialize_grads=True) if terms else None
     return (
-        [y.detach().numpy() for y in ys],
-        [g.detach().numpy() for g in grads] if grads else [np.zeros_like(x) for x in arrays],
+        [y.numpy(force=True) for y in ys],
+        [g.numpy(force=True) for g in grads] if grads else [np.zeros_like(x) for x in arrays],
     )
 
 
@@ -71,13 +84,13 @@ def jax_results(function):
     def loss(xs):
         ys = jax.tree.leaves(function(*xs))
         terms = [
-            (y * cotangent(y.shape, place).astype(y.dtype)).sum()
+            (y * weights_for(y, place).astype(y.dtype)).real.sum()
             for place, y in enumerate(ys)
-            if jax.dtypes.issubdtype(y.dtype, np.floating)
+            if is_differentiable(y)
         ]
         return sum(terms, 0.0), ys
 
-    return jax.jit(lambda xs: jax.grad(loss, has_aux=True)(list(xs))[::-1])
+    return jax.jit(lambda xs: fvjp.grad(loss, has_aux=True)(list(xs))[::-1])
 
 
 def assert_same(got, want, rtol=1e-9, atol=1e-11):

@@ -91,8 +91,8 @@ def test_an_integer_that_does_not_fit_is_an_error(make):
         make()
 
 
-@pytest.mark.parametrize("data", ["one", None, [1j], {"a": 1}])
-def test_tensor_refuses_what_is_not_real_numbers(data):
+@pytest.mark.parametrize("data", ["one", None, {"a": 1}])
+def test_tensor_refuses_what_is_not_numbers(data):
     with pytest.raises(TypeError):
         fvjp.tensor(data)
 

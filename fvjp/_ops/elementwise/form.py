@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from jax import Array
 
-from fvjp._core import op, require_floating, rule
+from fvjp._core import op, require_floating, require_inexact, rule
 from fvjp._ops.elementwise.operands import joined
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,13 +17,14 @@ def elementwise(
     backward: Callable[..., Any],
     *,
     integers: bool = True,
+    complex: bool = False,
     name: str | None = None,
     aliases: Sequence[str] = (),
 ) -> Callable[[F], F]:
     """Declare an op and its rule, from its formula and `backward(g, y, *tensors, **options)`.
 
     The parameters annotated `Array` are broadcast and promoted. With `integers` those become
-    floats, and without it they are refused.
+    floats, and without it they are refused. With `complex`, both formulas hold for complex numbers.
     """
 
     def declare(formula: Any) -> Any:
@@ -42,9 +43,9 @@ def elementwise(
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             xs = joined(floating=integers, **{each: bound.arguments.pop(each) for each in tensors})
-            require_floating(**{tensors[0]: xs[0]})
+            (require_inexact if complex else require_floating)(**{tensors[0]: xs[0]})
             return paired(*xs, **bound.arguments)
 
-        return op(name=name, aliases=aliases)(body)
+        return op(name=name, aliases=aliases, complex=complex)(body)
 
     return declare

@@ -6,7 +6,9 @@ from jax import Array
 from fvjp._core import (
     broadcast_shapes,
     converted,
+    is_complex,
     is_floating,
+    is_inexact,
     is_integer,
     is_scalar,
     promote,
@@ -56,8 +58,10 @@ def factor(name: str, value: Array | float, x: Array) -> Array:
     """The number `value`, ready to multiply `x` in a rule without changing its dtype."""
     if jnp.ndim(value):
         raise ValueError(f"{name} must be a number, not a tensor of shape {jnp.shape(value)}")
+    if is_complex(result_type(value)) and not is_complex(x.dtype):
+        raise TypeError(f"{name} must be real, since the tensors are {x.dtype}")
     if is_floating(x.dtype) and (x.ndim or is_scalar(value)):
         return promote(value, x)[0]
-    if is_floating(result_type(value)) and not is_floating(x.dtype):
+    if is_floating(result_type(value)) and not is_inexact(x.dtype):
         raise TypeError(f"{name} must be an integer, since the tensors are {x.dtype}")
     return converted(promote(value)[0], x.dtype)

@@ -31,10 +31,6 @@ def _stretches_both(call):
     return torch.broadcast_shapes(*shapes) not in shapes
 
 
-def _is_complex(x):
-    return x.is_complex() if torch.is_tensor(x) else isinstance(x, complex)
-
-
 def _has_a_scalar_operand(call):
     if call.label.startswith(("max.binary", "min.binary")) and isinstance(call.args[1], int):
         return False  # That is a dim.
@@ -87,12 +83,6 @@ TABLE = [
         "`out=`",
         "A tensor never changes, so there is no `out=` and no memory overlap. It is refused.",
         lambda call: "out" in call.kwargs,
-        refusal,
-    ),
-    Difference(
-        "complex numbers",
-        "fvjp has none. They are refused.",
-        lambda call: any(map(_is_complex, call.leaves)),
         refusal,
     ),
     Difference(
