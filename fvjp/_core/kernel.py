@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import jax
 from jax import Array
 
-from fvjp._core.dtypes import free_promotion, wide
+from fvjp._core.dtypes import free_promotion, is_complex, wide
 from fvjp._jax import BatchDims, ClosedJaxpr, Flat, Target, Traced, is_symbolic, vary_together
 
 P = ParamSpec("P")
@@ -166,6 +166,8 @@ class KernelCall(Traced):
         sizes = [aval.size for aval in self.jaxpr.in_avals]
         if body is None or (target.devices > 1 and not body.shards) or any(map(is_symbolic, sizes)):
             return None
+        if any(is_complex(aval.dtype) for aval in self.jaxpr.in_avals):
+            return None  # Bodies are written for real numbers.
         if not site.trial and max(sizes, default=0) < body.min_size:
             return None
         conditions = filter(None, [body.when] if site.trial else [body.when, body.pays])
