@@ -23,7 +23,7 @@ from fvjp._core import (
     widened,
 )
 from fvjp._ops.activations.softmax import log_softmax
-from fvjp._ops.losses.reduction import Reduction, chosen_reduction
+from fvjp._ops.losses.reduction import Reduction, chosen_reduction, weighted_mean
 from fvjp._ops.reductions.sums import sum
 
 IGNORE_INDEX = -100
@@ -150,17 +150,25 @@ def losses(
     return jnp.where(ignored, 0, found)
 
 
+def mean_weights(
+    shape: Shape, target: Array, weight: Array | None, ignore_index: int, dtype: jnp.dtype
+) -> Array:
+    """What each position of an input of `shape` counts for in the mean."""
+    if is_floating(target.dtype):
+        classes = shape[_class_dim(shape)]
+        return jnp.ones(target.size // classes if classes else 0, dtype)
+    return _target_weights(target, weight, _indices(target) == ignore_index, dtype)
+
+
 def mean_of(
     total: Array, shape: Shape, target: Array, weight: Array | None, ignore_index: int
 ) -> Array:
     """The mean loss, from the total over an input of `shape`."""
+    weights = mean_weights(shape, target, weight, ignore_index, total.dtype)
     if is_floating(target.dtype):
-        classes = shape[_class_dim(shape)]
-        return total / (target.size // classes if classes else 0)
-    ignored = _indices(target) == ignore_index
-    divisor = _target_weights(target, weight, ignored, total.dtype).sum()
+        return total / weights.size
     # With every position ignored the mean is NaN, and as in PyTorch its gradient is 0.
-    return jnp.where(divisor == 0, jnp.nan, total / jnp.where(divisor == 0, 1, divisor))
+    return weighted_mean(total, weights, zero_gradient_if_empty=True)
 
 
 def check_targets(

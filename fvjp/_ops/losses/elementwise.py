@@ -26,7 +26,13 @@ from fvjp._ops.elementwise.clamps import abs
 from fvjp._ops.elementwise.operands import joined
 from fvjp._ops.elementwise.powers import square
 from fvjp._ops.elementwise.rounding import signum
-from fvjp._ops.losses.reduction import Reduction, chosen_reduction, reduced, unreduced
+from fvjp._ops.losses.reduction import (
+    Reduction,
+    chosen_reduction,
+    reduced,
+    unreduced,
+    weighted_mean,
+)
 
 _LOG_FLOOR = -100.0
 _VARIANCE_FLOOR = float(np.float32(1e-12))
@@ -61,8 +67,7 @@ def _loss(
         weight = converted(weight, losses.dtype)
         losses = mul(losses, weight)
         if mean_by_weight and reduction == "mean":
-            totals = _reduce(losses, reduction="sum"), _reduce(weight, reduction="sum")
-            return div(*totals).astype(dtype)
+            return weighted_mean(_reduce(losses, reduction="sum"), weight).astype(dtype)
     return _reduce(losses, reduction=reduction).astype(dtype)
 
 

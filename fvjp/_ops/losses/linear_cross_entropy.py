@@ -14,7 +14,7 @@ from fvjp._core import (
     staged,
     widened,
 )
-from fvjp._ops.losses.classification import IGNORE_INDEX, check_targets, mean_of
+from fvjp._ops.losses.classification import IGNORE_INDEX, check_targets, mean_of, mean_weights
 from fvjp._ops.losses.logit_blocks import Options, Rows, Shared, example_totals, row_losses
 from fvjp._ops.losses.reduction import Reduction
 
@@ -45,12 +45,15 @@ def _loss(
         found = row_losses(rows, shared, options)
         return (found[0] if input.ndim == 1 else found).astype(input.dtype)
 
-    def reduced(total: Array) -> Array:
-        return mean_of(total, shape, target, weight, ignore_index) if reduction == "mean" else total
-
     # Under `vmap`, the cotangent that a sum over the examples would give to this one's total.
-    expected = lax.stop_gradient(jnp.nan_to_num(reduced(jnp.ones(1, widened(x.dtype))), nan=1))
-    return reduced(example_totals(rows, shared, expected, options=options)[0]).astype(input.dtype)
+    expected = jnp.ones(1, widened(x.dtype))
+    if reduction == "mean":
+        divisor = mean_weights(shape, target, weight, ignore_index, expected.dtype).sum()
+        expected = lax.stop_gradient(jnp.nan_to_num(expected / divisor, nan=1, posinf=1))
+    total = example_totals(rows, shared, expected, options=options)[0]
+    if reduction == "mean":
+        total = mean_of(total, shape, target, weight, ignore_index)
+    return total.astype(input.dtype)
 
 
 @op(jit=False)
