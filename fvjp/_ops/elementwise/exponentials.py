@@ -127,18 +127,22 @@ def xlogy(input: Array, other: Array) -> Array:
     return input * jnp.log(jnp.where((input == 0) & ((other <= 0) | (other == jnp.inf)), 1, other))
 
 
-def _gap(a: Array, b: Array) -> Array:
+def difference(a: Array, b: Array) -> Array:
     """`a − b`, and 0 between equal infinities."""
     return jnp.where(jnp.isinf(a) & (a == b), 0, a - b)
 
 
-def _logaddexp_backward(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    # The exponential magnifies the rounding of a − b, so that is recovered (Knuth's two-sum)
-    # and put back to first order.
-    gap = _gap(a, b)
+def lost_in_difference(a: Array, b: Array) -> Array:
+    """What rounding takes from `a − b`, by Knuth's two-sum, where that is less than 1."""
+    gap = difference(a, b)
     taken = a - gap
     lost = lax.stop_gradient((a - (gap + taken)) + (taken - b))
-    lost = jnp.where(jnp.abs(lost) < 1, lost, 0)
+    return jnp.where(jnp.abs(lost) < 1, lost, 0)
+
+
+def _logaddexp_backward(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    # The exponential magnifies the rounding of a − b, so that is put back to first order.
+    gap, lost = difference(a, b), lost_in_difference(a, b)
     to_a, to_b = logistic(gap), logistic(-gap)
     return g * (to_a * (1 + lost * to_b)), g * (to_b * (1 - lost * to_a))
 
@@ -150,5 +154,5 @@ def logaddexp(input: Array, other: Array) -> Array:
     Backward: `g·σ(input − other)` and `g·σ(other − input)`. Two `−inf` get half each, where
     PyTorch has NaN.
     """
-    gap = _gap(input, other)
+    gap = difference(input, other)
     return jnp.where(gap < 0, other, input) + jnp.log1p(jnp.exp(minus_abs(gap)))

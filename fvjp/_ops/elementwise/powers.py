@@ -111,11 +111,11 @@ def _integer_pow(base: Array, exponent: Array) -> Array:
     return jnp.where((exponent < 0) & (jnp.abs(base) != 1), 0, result)
 
 
-def _has_shortcut(exponent: float) -> bool:
+def has_shortcut(exponent: float) -> bool:
     return type(exponent) is int or exponent in (*range(_MOST_FACTORS + 1), 0.5, -0.5, -1)
 
 
-@op(overflow="estimated", known={"exponent": _has_shortcut})
+@op(overflow="estimated", known={"exponent": has_shortcut})
 def pow(input: Array, exponent: Array | float) -> Array:
     """`input` to the power `exponent`. Either may be a number.
 

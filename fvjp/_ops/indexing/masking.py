@@ -28,7 +28,7 @@ def _(g: Array, y: Array, condition: Array, a: Array, b: Array) -> tuple[None, A
     return None, jnp.where(condition, g, 0), jnp.where(condition, 0, g)
 
 
-def _require_bool(mask: Array, name: str) -> None:
+def require_bool(mask: Array, name: str) -> None:
     if mask.dtype != bool:
         raise TypeError(f"{name} must be boolean, not {mask.dtype}")
 
@@ -55,7 +55,7 @@ def where(condition: Array, input: Array | None = None, other: Array | None = No
 
 @staged
 def _choose(condition: Array, input: Array, other: Array) -> Array:
-    _require_bool(condition, "condition")
+    require_bool(condition, "condition")
     broadcast_shapes(condition=condition, input=input, other=other)
     return _where(condition, *promote(input, other))
 
@@ -66,6 +66,6 @@ def masked_fill(input: Array, mask: Array, value: Array | float) -> Array:
 
     Backward: that of `where`.
     """
-    _require_bool(mask, "mask")
+    require_bool(mask, "mask")
     broadcast_shapes(input=input, mask=mask)
     return _where(mask, as_fill(value, input.dtype, "value"), input)

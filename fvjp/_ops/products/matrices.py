@@ -20,13 +20,13 @@ _ROW, _INNER, _COLUMN = -3, -2, -1
 """Labels. Those of batch dims count from 0."""
 
 
-def _require_ndim(ndim: int, **operands: Array) -> None:
+def require_ndim(ndim: int, **operands: Array) -> None:
     for name, x in operands.items():
         if x.ndim != ndim:
             raise ValueError(f"{name} must be {ndim}-d, not of shape {x.shape}")
 
 
-def _matrix_product(
+def matrix_product(
     factors: dict[str, Array],
     addend: Array | None = None,
     alpha: Array | float = 1,
@@ -64,8 +64,8 @@ def _matrix_product(
     return contract(left, right, batch + rows + columns, bias, **scales)
 
 
-def _require_batches(**factors: Array) -> None:
-    _require_ndim(3, **factors)
+def require_batches(**factors: Array) -> None:
+    require_ndim(3, **factors)
     if len({x.shape[0] for x in factors.values()}) > 1:
         both = " and ".join(f"{name} of shape {x.shape}" for name, x in factors.items())
         raise ValueError(f"{both} must have the same batch size")
@@ -78,7 +78,7 @@ def matmul(input: Array, other: Array) -> Array:
     Backward: `g·otherᵀ` and `inputᵀ·g`. A broadcast dim is summed within those products, and half
     precision accumulates in float32.
     """
-    return _matrix_product({"input": input, "other": other})
+    return matrix_product({"input": input, "other": other})
 
 
 @op(overflow="estimated")
@@ -87,8 +87,8 @@ def mm(input: Array, mat2: Array) -> Array:
 
     Backward: that of `matmul`.
     """
-    _require_ndim(2, input=input, mat2=mat2)
-    return _matrix_product({"input": input, "mat2": mat2})
+    require_ndim(2, input=input, mat2=mat2)
+    return matrix_product({"input": input, "mat2": mat2})
 
 
 @op(overflow="estimated")
@@ -97,8 +97,8 @@ def bmm(input: Array, mat2: Array) -> Array:
 
     Backward: that of `matmul`.
     """
-    _require_batches(input=input, mat2=mat2)
-    return _matrix_product({"input": input, "mat2": mat2})
+    require_batches(input=input, mat2=mat2)
+    return matrix_product({"input": input, "mat2": mat2})
 
 
 @op(overflow="estimated")
@@ -107,9 +107,9 @@ def mv(input: Array, vec: Array) -> Array:
 
     Backward: that of `matmul`.
     """
-    _require_ndim(2, input=input)
-    _require_ndim(1, vec=vec)
-    return _matrix_product({"input": input, "vec": vec})
+    require_ndim(2, input=input)
+    require_ndim(1, vec=vec)
+    return matrix_product({"input": input, "vec": vec})
 
 
 @op(overflow="estimated")
@@ -118,8 +118,8 @@ def dot(input: Array, tensor: Array) -> Array:
 
     Backward: `g·tensor` and `g·input`.
     """
-    _require_ndim(1, input=input, tensor=tensor)
-    return _matrix_product({"input": input, "tensor": tensor})
+    require_ndim(1, input=input, tensor=tensor)
+    return matrix_product({"input": input, "tensor": tensor})
 
 
 @op(overflow="estimated")
@@ -128,7 +128,7 @@ def outer(input: Array, vec2: Array) -> Array:
 
     Backward: `g·vec2` and `gᵀ·input`.
     """
-    _require_ndim(1, input=input, vec2=vec2)
+    require_ndim(1, input=input, vec2=vec2)
     a, b = promote(input, vec2)
     return contract(Labelled(a, (_ROW,)), Labelled(b, (_COLUMN,)), (_ROW, _COLUMN))
 
@@ -141,8 +141,8 @@ def addmm(
 
     Backward: `beta·g` to `input`, and `alpha` times that of `matmul`.
     """
-    _require_ndim(2, mat1=mat1, mat2=mat2)
-    return _matrix_product({"mat1": mat1, "mat2": mat2}, input, alpha, beta)
+    require_ndim(2, mat1=mat1, mat2=mat2)
+    return matrix_product({"mat1": mat1, "mat2": mat2}, input, alpha, beta)
 
 
 @op(overflow="estimated")
@@ -153,8 +153,8 @@ def baddbmm(
 
     Backward: that of `addmm`.
     """
-    _require_batches(batch1=batch1, batch2=batch2)
-    return _matrix_product({"batch1": batch1, "batch2": batch2}, input, alpha, beta)
+    require_batches(batch1=batch1, batch2=batch2)
+    return matrix_product({"batch1": batch1, "batch2": batch2}, input, alpha, beta)
 
 
 def _contracted_dims(

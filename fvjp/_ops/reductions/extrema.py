@@ -45,7 +45,7 @@ def _(g: Array, out: tuple[Array, Array], x: Array, *, dims: Shape, largest: boo
     return extreme_backward(g, x, *out)
 
 
-def _filled_dims(x: Array, dim: Dims) -> Shape:
+def filled_dims(x: Array, dim: Dims) -> Shape:
     dims = reduced_dims(dim, x.ndim)
     if not count(x, dims):
         if dim is None or dim == ():
@@ -55,12 +55,12 @@ def _filled_dims(x: Array, dim: Dims) -> Shape:
 
 
 def _values(x: Array, dim: Dims, keepdim: bool, largest: bool) -> Array:
-    dims = _filled_dims(x, dim)
+    dims = filled_dims(x, dim)
     return kept(_extreme(x, dims=dims, largest=largest), x, dims, keepdim)
 
 
 def _indices(x: Array, dim: Dims, keepdim: bool, largest: bool) -> Array:
-    dims = _filled_dims(x, dim)
+    dims = filled_dims(x, dim)
     others = [d for d in range(x.ndim) if d not in dims]
     rows = x.transpose(*others, *dims).reshape(*(x.shape[d] for d in others), count(x, dims))
     found = (lax.argmax if largest else lax.argmin)(rows, rows.ndim - 1, default_int())
@@ -160,17 +160,21 @@ def cummax(input: Array, dim: int) -> Selected:
 
     Backward: `g` is added at `indices`. NaN stays the maximum once it is met.
     """
+    return running_extreme(input, dim, largest=True)
+
+
+def running_extreme(input: Array, dim: int, largest: bool) -> Selected:
     dim = canonical_dim(dim, input.ndim)
     if not input.ndim or not input.size:
         return Selected(input, jnp.zeros(input.shape, default_int()))
 
-    def later_unless_less(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        wins = jnp.isnan(b[0]) | (b[0] >= a[0])
+    def later_unless_worse(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        wins = jnp.isnan(b[0]) | (b[0] >= a[0] if largest else b[0] <= a[0])
         return jnp.where(wins, b[0], a[0]), jnp.where(wins, b[1], a[1])
 
     positions = lax.broadcasted_iota(default_int(), input.shape, dim)
     _, indices = lax.associative_scan(
-        later_unless_less, (lax.stop_gradient(input), positions), axis=dim
+        later_unless_worse, (lax.stop_gradient(input), positions), axis=dim
     )
     return Selected(selected(input, indices, dim=dim), indices)
 

@@ -22,7 +22,8 @@ from fvjp._ops.shapes.permuting import movedim
 from fvjp._ops.shapes.reshaping import replaced, require_dim, reshaped
 
 
-def _alike(tensors: Sequence[Array]) -> list[Array]:
+def alike(tensors: Sequence[Array]) -> list[Array]:
+    """The tensors, promoted to one dtype."""
     if not tensors:
         raise ValueError("tensors must not be empty")
     dtype = result_type(*tensors)
@@ -45,7 +46,7 @@ def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
 
     Backward: each tensor's slice of `g`.
     """
-    xs = _alike(tensors)
+    xs = alike(tensors)
     if any(x.ndim == 0 for x in xs):
         raise ValueError("a 0-d tensor has no dim to be joined along; use stack")
     xs = [x for x in xs if x.shape != (0,)] or xs[:1]
@@ -75,7 +76,7 @@ def stack(tensors: Sequence[Array], dim: int = 0) -> Array:
 
     Backward: each tensor's slice of `g`.
     """
-    xs = _alike(tensors)
+    xs = alike(tensors)
     for x in xs:
         if x.shape != xs[0].shape:
             raise ValueError(f"tensors must have one shape, not {xs[0].shape} and {x.shape}")
