@@ -13,3 +13,4 @@ from fvjp._ops.creation.factories import Device
 from fvjp._tensor.operand import Ints, Operand, Plain
 from fvjp._tensor.pytree import Tensor
 from fvjp._functions import _Selected
+
