@@ -22,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _TEMPLATES_KEPT = 1024
 """Per function. Bounds the memory of a loop that passes ever new options."""
-_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
+_ALIASES = {"axis": "dim", "axis0": "dim0", "axis1": "dim1", "keepdims": "keepdim"}
 """NumPy's spellings, which PyTorch accepts too."""
 _REFUSED = {
     "out": "out= is not supported, since a tensor never changes: assign the result, `y = op(x)`",

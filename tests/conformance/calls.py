@@ -141,7 +141,9 @@ def _dtypes(info):
 
 
 def _samples(info, dtype):
-    for sample in info.sample_inputs("cpu", dtype, requires_grad=dtype != torch.int64):
+    has_complex_backward = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    requires_grad = has_complex_backward if dtype.is_complex else dtype == torch.float64
+    for sample in info.sample_inputs("cpu", dtype, requires_grad=requires_grad):
         sample.kwargs.pop("requires_grad", None)  # Creation ops echo the request above.
         yield sample
 

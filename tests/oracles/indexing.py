@@ -25,6 +25,8 @@ def scatter_add(input, dim, index, src):
 def scatter_reduce(input, dim, index, src, reduce, *, include_self=True):
     # PyTorch's backward fails for a source that is larger than the index.
     src = src[tuple(map(slice, index.shape))]
+    if reduce == "sum" and include_self:  # Only this spelling has a complex backward.
+        return input.scatter_add(dim, index, src)
     if reduce in ("amax", "amin") and not include_self and input.is_floating_point():
         # PyTorch's backward counts an entry that is left out in a tie, and loses its share.
         input = input.scatter(dim, index, -torch.inf if reduce == "amax" else torch.inf)

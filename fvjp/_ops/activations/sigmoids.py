@@ -9,17 +9,22 @@ from jax import Array, lax
 
 from fvjp._core import (
     canonical_dim,
+    is_complex,
     op,
     require_floating,
     rule,
 )
+from fvjp._ops.complex.polar_form import magnitude, sgn
 from fvjp._ops.elementwise.form import elementwise
 from fvjp._ops.elementwise.operands import as_float
 
 
 def minus_abs(x: Array) -> Array:
-    """`−|x|`. Beside a choice on `x < 0`, both sides of 0 stay smooth for higher derivatives."""
-    return jnp.where(x < 0, x, -x)
+    """`−|x|`. Beside a choice on `x < 0`, both sides of 0 stay smooth for higher derivatives.
+
+    Of a complex number and its negative, it is the one whose real part is not positive.
+    """
+    return jnp.where(x.real < 0, x, -x)
 
 
 def logistic_slope(x: Array) -> Array:
@@ -45,7 +50,7 @@ def _(g: Array, y: Array, x: Array) -> Array:
     return g * logistic_slope(x)
 
 
-@op
+@op(aliases=["special.expit"], complex=True)
 def sigmoid(input: Array) -> Array:
     """`σ(x) = 1/(1 + e^−x)`.
 
@@ -54,7 +59,7 @@ def sigmoid(input: Array) -> Array:
     return logistic(as_float(input))
 
 
-@elementwise(lambda g, y, x: g * tanh_slope(x))
+@elementwise(lambda g, y, x: g * tanh_slope(x), complex=True)
 def tanh(input: Array) -> Array:
     """The hyperbolic tangent.
 
@@ -93,11 +98,17 @@ def logsigmoid(input: Array) -> Array:
 
 
 def _softsign_backward(g: Array, y: Array, x: Array) -> Array:
+    if is_complex(x.dtype):
+        direction, shrink = sgn(x), 1 / (1 + magnitude(x))
+        # Along x the slope is shrink², and across it shrink.
+        turned = g * direction
+        along_and_across = lax.complex(turned.real * shrink, turned.imag) * direction.conj()
+        return jnp.where(x == 0, g, along_and_across * shrink)
     # x·sign(x) is |x| with PyTorch's slope of 0 at 0.
     return g * jnp.square(1 / (1 + x * jnp.sign(x)))
 
 
-@elementwise(_softsign_backward)
+@elementwise(_softsign_backward, complex=True)
 def softsign(input: Array) -> Array:
     """`x/(1 + |x|)`.
 

@@ -15,11 +15,15 @@ from fvjp._core import (
     DType,
     Shape,
     as_dtype,
+    complex_dtype,
     converted,
     default_int,
+    is_complex,
     is_floating,
     is_integer,
     op,
+    real_dtype,
+    require_real,
     require_size,
 )
 from fvjp._jax import is_symbolic, is_traced
@@ -44,7 +48,11 @@ def placed(x: Array, device: Device | None) -> Array:
     return x if device is None else jax.device_put(x, as_device(device))
 
 
-def _require_in_range(value: float, dtype: np.dtype[Any], name: str) -> None:
+def _require_in_range(value: Any, dtype: np.dtype[Any], name: str) -> None:
+    if is_complex(dtype):
+        for part in (value.real, value.imag):
+            _require_in_range(part, real_dtype(dtype), name)
+        return
     if is_floating(dtype):
         fits = not math.isfinite(value) or abs(value) <= float(jnp.finfo(dtype).max)
     else:
@@ -55,7 +63,9 @@ def _require_in_range(value: float, dtype: np.dtype[Any], name: str) -> None:
 
 def as_fill(value: Array | float, dtype: np.dtype[Any], name: str) -> Any:
     """One number, as a 0-d array of `dtype`. A Python number that does not fit is refused."""
-    if isinstance(value, int | float):
+    if not is_complex(dtype):
+        require_real(**{name: value})
+    if isinstance(value, int | float | complex):
         _require_in_range(value, dtype, name)
         return np.asarray(value, dtype)
     if value.ndim:
@@ -65,7 +75,7 @@ def as_fill(value: Array | float, dtype: np.dtype[Any], name: str) -> Any:
 
 def check_fill(input: Array, value: Any) -> None:
     """Refuse a Python number that does not fit the dtype of `input`."""
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | complex):
         _require_in_range(value, jax.dtypes.result_type(input), "value")
 
 
@@ -82,7 +92,7 @@ def one_shape(sizes: tuple[Any, ...], size: Sequence[int] | None) -> Any:
     return given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
 
 
-@op(jit=False, creates=True)
+@op(jit=False, creates=True, complex=True)
 def full(
     size: Sequence[int],
     fill_value: Array | float,
@@ -96,11 +106,12 @@ def full(
     """
     own = jax.dtypes.result_type(fill_value)
     default = DEFAULT_FLOAT if is_floating(own) else default_int() if is_integer(own) else own
+    default = complex_dtype(DEFAULT_FLOAT) if is_complex(own) else default
     fill = as_fill(fill_value, as_dtype(default if dtype is None else dtype), "fill_value")
     return placed(expand(fill, valid_shape(size)), device)
 
 
-@op(jit=False, creates=True)
+@op(jit=False, creates=True, complex=True)
 def zeros(
     *sizes: int | Sequence[int],
     size: Sequence[int] | None = None,
@@ -114,7 +125,7 @@ def zeros(
     return full(one_shape(sizes, size), 0.0, dtype=dtype, device=device)
 
 
-@op(jit=False, creates=True)
+@op(jit=False, creates=True, complex=True)
 def ones(
     *sizes: int | Sequence[int],
     size: Sequence[int] | None = None,
@@ -128,7 +139,7 @@ def ones(
     return full(one_shape(sizes, size), 1.0, dtype=dtype, device=device)
 
 
-@op(jit=False)
+@op(jit=False, complex=True)
 def full_like(
     input: Array,
     fill_value: Array | float,
@@ -147,7 +158,7 @@ def full_like(
     return jnp.full_like(input, fill, found, device=as_device(device))
 
 
-@op(jit=False)
+@op(jit=False, complex=True)
 def zeros_like(input: Array, *, dtype: DType | None = None, device: Device | None = None) -> Array:
     """Zeros with the shape, dtype and placement of `input`.
 
@@ -156,7 +167,7 @@ def zeros_like(input: Array, *, dtype: DType | None = None, device: Device | Non
     return full_like(input, 0, dtype=dtype, device=device)
 
 
-@op(jit=False)
+@op(jit=False, complex=True)
 def ones_like(input: Array, *, dtype: DType | None = None, device: Device | None = None) -> Array:
     """Ones with the shape, dtype and placement of `input`.
 
@@ -165,7 +176,7 @@ def ones_like(input: Array, *, dtype: DType | None = None, device: Device | None
     return full_like(input, 1, dtype=dtype, device=device)
 
 
-@op(jit=False, creates=True)
+@op(jit=False, creates=True, complex=True)
 def eye(
     n: int, m: int | None = None, *, dtype: DType | None = None, device: Device | None = None
 ) -> Array:
@@ -218,7 +229,7 @@ def arange(
     return placed(jnp.asarray((start + step * np.arange(count)).astype(found)), device)
 
 
-@op(jit=False, creates=True)
+@op(jit=False, creates=True, complex=True)
 def linspace(
     start: Array | float,
     end: Array | float,
@@ -236,14 +247,18 @@ def linspace(
     require_size([steps])
     if np.ndim(start) or np.ndim(end):
         raise ValueError(f"start and end must be 0-d, not {np.shape(start)} and {np.shape(end)}")
-    found = DEFAULT_FLOAT if dtype is None else as_dtype(dtype)
+    has_complex = np.iscomplexobj(start) or np.iscomplexobj(end)
+    default = complex_dtype(DEFAULT_FLOAT) if has_complex else DEFAULT_FLOAT
+    found = default if dtype is None else as_dtype(dtype)
+    if not is_complex(found):
+        require_real(start=start, end=end)
     for name, bound in {"start": start, "end": end}.items():
-        if isinstance(bound, int | float):
+        if isinstance(bound, int | float | complex):
             _require_in_range(bound, found, name)
     # Known ends are worked on in float64 on the host, so that each value is rounded once.
     has_tracer = is_traced(start) or is_traced(end)
     xp: Any = jnp if has_tracer else np
-    first, last = (xp.asarray(bound, float) for bound in (start, end))
+    first, last = (xp.asarray(bound, complex if has_complex else float) for bound in (start, end))
     if is_integer(found):
         first, last = xp.trunc(first), xp.trunc(last)
     step, i = (last - first) / max(steps - 1, 1), xp.arange(steps, dtype=float)

@@ -7,9 +7,10 @@ from jax import Array, lax
 
 from fvjp._core import (
     Fault,
-    is_floating,
+    is_inexact,
     op,
-    require_floating,
+    require_inexact,
+    require_real,
     result_type,
     rule,
 )
@@ -38,7 +39,7 @@ def _(g: Array, y: Array, a: Array, b: Array, alpha: Array) -> tuple[Array, Arra
     return g, g * alpha, g * b
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def add(input: Array, other: Array, *, alpha: Array | float = 1) -> Array:
     """`input + alpha·other`.
 
@@ -60,7 +61,7 @@ def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return g, -g
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", aliases=["subtract"], complex=True)
 def sub(input: Array, other: Array, *, alpha: Array | float = 1) -> Array:
     """`input − alpha·other`.
 
@@ -83,7 +84,7 @@ def _(g: Array, y: Array, x: Array) -> Array:
     return -g
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", aliases=["negative"], complex=True)
 def neg(input: Array) -> Array:
     """`−input`.
 
@@ -103,7 +104,7 @@ def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return g * b, g * a
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", aliases=["multiply"], complex=True)
 def mul(input: Array, other: Array) -> Array:
     """`input·other`.
 
@@ -128,7 +129,7 @@ def _check_divisor(input: Array, other: Array, rounding_mode: str | None) -> Fau
     return None if rounding_mode is None else refuse_integer_zero(input, other)
 
 
-@op(check=_check_divisor, overflow="estimated")
+@op(check=_check_divisor, overflow="estimated", aliases=["divide"], complex=True)
 def div(
     input: Array, other: Array, *, rounding_mode: Literal["trunc", "floor"] | None = None
 ) -> Array:
@@ -138,10 +139,11 @@ def div(
     """
     if rounding_mode is None:
         return _div(*joined(input=input, other=other, floating=True))
+    require_real(input=input, other=other)
     return rounded_quotient(input, other, down=rounding_mode == "floor")
 
 
-@elementwise(lambda g, y, x: -g * y * y)
+@elementwise(lambda g, y, x: -g * y * y, complex=True)
 def reciprocal(input: Array) -> Array:
     """`1/input`.
 
@@ -160,7 +162,7 @@ def _(g: Array, y: Array, x: Array, a: Array, b: Array, value: Array) -> tuple[A
     return g, g * (value * b), g * (value * a), g * a * b
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def addcmul(input: Array, tensor1: Array, tensor2: Array, *, value: Array | float = 1) -> Array:
     """`input + value·tensor1·tensor2`.
 
@@ -170,13 +172,13 @@ def addcmul(input: Array, tensor1: Array, tensor2: Array, *, value: Array | floa
     return _addcmul(x, a, b, factor("value", value, x))
 
 
-@op
+@op(complex=True)
 def addcdiv(input: Array, tensor1: Array, tensor2: Array, *, value: Array | float = 1) -> Array:
     """`input + value·tensor1/tensor2`. Two integer tensors are not divided.
 
     Backward: that of `add` and `div`.
     """
-    if not is_floating(result_type(tensor1, tensor2)):
+    if not is_inexact(result_type(tensor1, tensor2)):
         raise TypeError("tensor1 or tensor2 must be floating point, but both hold integers")
     x, a, b = joined(input=input, tensor1=tensor1, tensor2=tensor2)
     return _add_scaled(x, _div(a, b), factor("value", value, x))
@@ -193,11 +195,11 @@ def _(g: Array, y: Array, a: Array, b: Array, weight: Array) -> tuple[Array, Arr
     return g * (1 - weight), g * weight, g * (b - a)
 
 
-@op
+@op(complex=True)
 def lerp(input: Array, end: Array, weight: Array) -> Array:
     """`input + weight·(end − input)`.
 
     Backward: `g·(1 − weight)`, `g·weight` and `g·(end − input)`.
     """
-    require_floating(input=input, end=end)
+    require_inexact(input=input, end=end)
     return _lerp(*joined(input=input, end=end, weight=weight))

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fvjp._core import (
+    is_complex,
     is_floating,
     larger,
     op,
@@ -11,6 +12,8 @@ from fvjp._core import (
     rule,
     smaller,
 )
+from fvjp._ops.complex.parts import by_parts
+from fvjp._ops.complex.polar_form import magnitude
 from fvjp._ops.elementwise.operands import comparable, refuse_bool
 from fvjp._ops.elementwise.rounding import signum
 
@@ -25,14 +28,14 @@ def _(g: Array, y: Array, x: Array) -> Array:
     return g * signum(x)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", aliases=["absolute"], complex=True)
 def abs(input: Array) -> Array:
     """`|input|`.
 
-    Backward: `g·sign(x)`, which is 0 at 0 and at NaN.
+    Backward: `g·sign(x)`, which is 0 at 0 and at NaN; `g·conj(sgn(z))` for a complex number.
     """
     refuse_bool(input=input)
-    return _abs(input)
+    return magnitude(input) if is_complex(input.dtype) else _abs(input)
 
 
 def _share(g: Array, lost: Array, tied: Array) -> Array:
@@ -100,7 +103,7 @@ def _(g: Array, y: Array, x: Array, low: Array | None, high: Array | None) -> tu
     )
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", aliases=["clip"])
 def clamp(input: Array, min: Array | None = None, max: Array | None = None) -> Array:
     """`input`, brought into `[min, max]`. Where `min` is above `max`, the result is `max`.
 
@@ -144,7 +147,7 @@ def _(g: Array, y: Array, x: Array, **_: float) -> Array:
     return jnp.where(jnp.isfinite(x), g, 0)
 
 
-@op
+@op(complex=True)
 def nan_to_num(
     input: Array, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Array:
@@ -152,6 +155,8 @@ def nan_to_num(
 
     Backward: `g` where `x` is finite, else 0.
     """
+    if is_complex(input.dtype):
+        return by_parts(lambda part: nan_to_num(part, nan, posinf, neginf), input)
     if not is_floating(input.dtype):
         return input
     largest = float(jnp.finfo(input.dtype).max)

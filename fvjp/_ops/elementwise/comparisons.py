@@ -10,7 +10,7 @@ from fvjp._core import (
 from fvjp._ops.elementwise.operands import comparable
 
 
-@op
+@op(complex=True)
 def eq(input: Array, other: Array) -> Array:
     """`input == other`, element by element.
 
@@ -19,7 +19,7 @@ def eq(input: Array, other: Array) -> Array:
     return jnp.equal(*comparable(input=input, other=other))
 
 
-@op
+@op(aliases=["not_equal"], complex=True)
 def ne(input: Array, other: Array) -> Array:
     """`input != other`, element by element.
 
@@ -28,7 +28,7 @@ def ne(input: Array, other: Array) -> Array:
     return jnp.not_equal(*comparable(input=input, other=other))
 
 
-@op
+@op(aliases=["less"])
 def lt(input: Array, other: Array) -> Array:
     """`input < other`, element by element.
 
@@ -37,7 +37,7 @@ def lt(input: Array, other: Array) -> Array:
     return jnp.less(*comparable(input=input, other=other))
 
 
-@op
+@op(aliases=["less_equal"])
 def le(input: Array, other: Array) -> Array:
     """`input <= other`, element by element.
 
@@ -46,7 +46,7 @@ def le(input: Array, other: Array) -> Array:
     return jnp.less_equal(*comparable(input=input, other=other))
 
 
-@op
+@op(aliases=["greater"])
 def gt(input: Array, other: Array) -> Array:
     """`input > other`, element by element.
 
@@ -55,7 +55,7 @@ def gt(input: Array, other: Array) -> Array:
     return jnp.greater(*comparable(input=input, other=other))
 
 
-@op
+@op(aliases=["greater_equal"])
 def ge(input: Array, other: Array) -> Array:
     """`input >= other`, element by element.
 
@@ -64,7 +64,7 @@ def ge(input: Array, other: Array) -> Array:
     return jnp.greater_equal(*comparable(input=input, other=other))
 
 
-@op
+@op(complex=True)
 def isnan(input: Array) -> Array:
     """Where `input` is NaN.
 
@@ -73,7 +73,7 @@ def isnan(input: Array) -> Array:
     return jnp.isnan(input)
 
 
-@op
+@op(complex=True)
 def isinf(input: Array) -> Array:
     """Where `input` is infinite, with either sign.
 
@@ -82,7 +82,7 @@ def isinf(input: Array) -> Array:
     return jnp.isinf(input)
 
 
-@op
+@op(complex=True)
 def isfinite(input: Array) -> Array:
     """Where `input` is neither infinite nor NaN.
 
@@ -91,7 +91,7 @@ def isfinite(input: Array) -> Array:
     return jnp.isfinite(input)
 
 
-@op
+@op(complex=True)
 def logical_not(input: Array) -> Array:
     """Where `input` is zero.
 
@@ -100,7 +100,7 @@ def logical_not(input: Array) -> Array:
     return jnp.logical_not(input)
 
 
-@op
+@op(complex=True)
 def logical_and(input: Array, other: Array) -> Array:
     """Where `input` and `other` are both nonzero.
 
@@ -110,7 +110,7 @@ def logical_and(input: Array, other: Array) -> Array:
     return jnp.logical_and(input, other)
 
 
-@op
+@op(complex=True)
 def logical_or(input: Array, other: Array) -> Array:
     """Where `input` or `other` is nonzero.
 

@@ -7,16 +7,18 @@ from jax import Array, lax
 
 from fvjp._core import (
     clipped,
+    is_complex,
     op,
     rule,
 )
 from fvjp._ops.activations.sigmoids import logistic, minus_abs
+from fvjp._ops.complex.parts import by_parts
 from fvjp._ops.elementwise.form import elementwise
 from fvjp._ops.elementwise.operands import as_float
 from fvjp._ops.elementwise.powers import pow
 
 
-@elementwise(lambda g, y, x: g * y)
+@elementwise(lambda g, y, x: g * y, complex=True)
 def exp(input: Array) -> Array:
     """`eˣ`.
 
@@ -25,7 +27,7 @@ def exp(input: Array) -> Array:
     return jnp.exp(input)
 
 
-@op
+@op(aliases=["special.exp2"], complex=True)
 def exp2(input: Array) -> Array:
     """`2ˣ`, exact at whole numbers.
 
@@ -35,7 +37,7 @@ def exp2(input: Array) -> Array:
     return pow(jnp.asarray(2, x.dtype), x)
 
 
-@elementwise(lambda g, y, x: g * jnp.exp(x))
+@elementwise(lambda g, y, x: g * jnp.exp(x), aliases=["special.expm1"], complex=True)
 def expm1(input: Array) -> Array:
     """`eˣ − 1`, accurate near 0.
 
@@ -44,7 +46,7 @@ def expm1(input: Array) -> Array:
     return jnp.expm1(input)
 
 
-@elementwise(lambda g, y, x: g / x)
+@elementwise(lambda g, y, x: g / x, complex=True)
 def log(input: Array) -> Array:
     """The natural logarithm.
 
@@ -53,7 +55,7 @@ def log(input: Array) -> Array:
     return jnp.log(input)
 
 
-@elementwise(lambda g, y, x: g / (1 + x))
+@elementwise(lambda g, y, x: g / (1 + x), aliases=["special.log1p"], complex=True)
 def log1p(input: Array) -> Array:
     """`log(1 + x)`, accurate near 0.
 
@@ -64,6 +66,8 @@ def log1p(input: Array) -> Array:
 
 @rule
 def _log_to_base(x: Array, *, base: int) -> Array:
+    if is_complex(x.dtype):
+        return by_parts(lambda part: part / math.log(base), jnp.log(x))
     # The nearest whole power is taken out first, so that its logarithm comes out whole.
     reach = int(-math.log(jnp.finfo(x.dtype).tiny, base))
     whole = clipped(jnp.rint(jnp.log(x) / math.log(base)), -reach, reach)
@@ -75,7 +79,7 @@ def _(g: Array, y: Array, x: Array, *, base: int) -> Array:
     return g * (1 / math.log(base) / x)
 
 
-@op
+@op(complex=True)
 def log2(input: Array) -> Array:
     """The logarithm to base 2, exact at powers of 2.
 
@@ -84,7 +88,7 @@ def log2(input: Array) -> Array:
     return _log_to_base(as_float(input), base=2)
 
 
-@op
+@op(complex=True)
 def log10(input: Array) -> Array:
     """The logarithm to base 10, exact at powers of 10.
 
@@ -109,7 +113,7 @@ def _(g: Array, y: Array, x: Array, *, eps: float | None) -> Array:
     return jnp.where(outside, 0, g / (x * (1 - x)))
 
 
-@op
+@op(aliases=["special.logit"])
 def logit(input: Array, eps: float | None = None) -> Array:
     """`log(x/(1 − x))`, after `x` is clamped to `[eps, 1 − eps]` if `eps` is given.
 
@@ -118,7 +122,10 @@ def logit(input: Array, eps: float | None = None) -> Array:
     return _logit(as_float(input), eps=None if eps is None or eps < 0 else eps)
 
 
-@elementwise(lambda g, y, a, b: (g * jnp.log(jnp.where((a == 0) & (b <= 0), 1, b)), g * (a / b)))
+@elementwise(
+    lambda g, y, a, b: (g * jnp.log(jnp.where((a == 0) & (b <= 0), 1, b)), g * (a / b)),
+    aliases=["special.xlogy"],
+)
 def xlogy(input: Array, other: Array) -> Array:
     """`input·log(other)`, and 0 where `input` is 0, unless `other` is NaN.
 
@@ -147,7 +154,7 @@ def _logaddexp_backward(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, 
     return g * (to_a * (1 + lost * to_b)), g * (to_b * (1 - lost * to_a))
 
 
-@elementwise(_logaddexp_backward, integers=False)
+@elementwise(_logaddexp_backward, integers=False, complex=True)
 def logaddexp(input: Array, other: Array) -> Array:
     """`log(e^input + e^other)`, with no overflow on the way.
 
@@ -155,4 +162,4 @@ def logaddexp(input: Array, other: Array) -> Array:
     PyTorch has NaN.
     """
     gap = difference(input, other)
-    return jnp.where(gap < 0, other, input) + jnp.log1p(jnp.exp(minus_abs(gap)))
+    return jnp.where(gap.real < 0, other, input) + jnp.log1p(jnp.exp(minus_abs(gap)))

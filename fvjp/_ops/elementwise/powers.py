@@ -6,11 +6,14 @@ from jax import Array, lax
 from fvjp._core import (
     clipped,
     default_int,
+    is_complex,
     is_floating,
+    is_inexact,
     larger,
     op,
     rule,
 )
+from fvjp._ops.complex.branch_cuts import cut_on_real_axis
 from fvjp._ops.elementwise.arithmetic import reciprocal
 from fvjp._ops.elementwise.form import elementwise
 from fvjp._ops.elementwise.operands import joined
@@ -19,16 +22,16 @@ _MOST_FACTORS = 8
 """A whole power up to this is multiplied out: far faster than `pow`, and within 4 roundings."""
 
 
-@elementwise(lambda g, y, x: g / (2 * y))
+@elementwise(lambda g, y, x: g / (2 * y), complex=True)
 def sqrt(input: Array) -> Array:
     """`√input`.
 
     Backward: `g/(2y)`, which is `inf` at 0.
     """
-    return jnp.sqrt(input)
+    return cut_on_real_axis(jnp.sqrt, input)
 
 
-@elementwise(lambda g, y, x: g * (-0.5 * y * y * y))
+@elementwise(lambda g, y, x: g * (-0.5 * y * y * y), complex=True)
 def rsqrt(input: Array) -> Array:
     """`1/√input`.
 
@@ -50,7 +53,7 @@ def _(g: Array, y: Array, x: Array, *, n: int) -> Array | None:
     return g * (n * x * lax.integer_pow(x, n - 2))
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def square(input: Array) -> Array:
     """`input²`.
 
@@ -102,6 +105,18 @@ def _times(exponent: Array, x: Array) -> Array:
     return exponent * jnp.where((exponent == 0) & ~jnp.isfinite(x), 0, x)
 
 
+@rule
+def _complex_pow(base: Array, exponent: Array) -> Array:
+    return jnp.power(base, exponent)
+
+
+@_complex_pow.backward
+def _(g: Array, y: Array, base: Array, exponent: Array) -> tuple[Array, Array]:
+    lower = _complex_pow(base, exponent - 1)
+    flat = (base == 0) & (exponent.real >= 0)
+    return g * _times(exponent, lower), g * (y * jnp.log(jnp.where(flat, 1, base)))
+
+
 def _integer_pow(base: Array, exponent: Array) -> Array:
     """By repeated squaring. A negative exponent leaves something only of the bases 1 and −1."""
     result, factor = jnp.ones_like(base), base
@@ -115,7 +130,7 @@ def has_shortcut(exponent: float) -> bool:
     return type(exponent) is int or exponent in (*range(_MOST_FACTORS + 1), 0.5, -0.5, -1)
 
 
-@op(overflow="estimated", known={"exponent": has_shortcut})
+@op(overflow="estimated", known={"exponent": has_shortcut}, complex=True)
 def pow(input: Array, exponent: Array | float) -> Array:
     """`input` to the power `exponent`. Either may be a number.
 
@@ -128,11 +143,13 @@ def pow(input: Array, exponent: Array | float) -> Array:
     if isinstance(exponent, int | float):
         if exponent in range(_MOST_FACTORS + 1):
             return _whole_power(base, n=int(exponent))
-        if exponent < 0 and not is_floating(base.dtype):
+        if exponent < 0 and not is_inexact(base.dtype):
             raise ValueError(f"integers cannot be raised to the negative power {exponent}")
         shortcuts = {0.5: sqrt, -0.5: rsqrt, -1: reciprocal}
         if exponent in shortcuts:
             return shortcuts[exponent](base)
+    if is_complex(base.dtype):
+        return _complex_pow(base, power)
     return _pow(base, power) if is_floating(base.dtype) else _integer_pow(base, power)
 
 

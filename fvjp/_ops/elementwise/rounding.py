@@ -52,7 +52,7 @@ def ceil(input: Array) -> Array:
     return _to_whole(input, jnp.ceil)
 
 
-@op
+@op(aliases=["fix"])
 def trunc(input: Array) -> Array:
     """`input` without its fraction.
 
@@ -81,7 +81,7 @@ def _(g: Array, y: Array, x: Array, *, decimals: int) -> None:
     return None
 
 
-@op
+@op(aliases=["special.round"])
 def round(input: Array, *, decimals: int = 0) -> Array:
     """`input` rounded to `decimals` places. A half goes to the even neighbour.
 

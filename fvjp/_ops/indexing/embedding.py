@@ -11,7 +11,7 @@ from fvjp._core import (
     guarded,
     op,
     require_at_most,
-    require_floating,
+    require_inexact,
     rule,
     staged,
     widened,
@@ -42,7 +42,7 @@ def _renormalized(rows: Array, max_norm: float, norm_type: float) -> Array:
     return jnp.where(norm > max_norm, x * (max_norm / (norm + 1e-7)), x).astype(rows.dtype)
 
 
-@op(check=lambda input, weight: check_indices(input, len(weight), "index"))
+@op(check=lambda input, weight: check_indices(input, len(weight), "index"), complex=True)
 def embedding(
     input: Array,
     weight: Array,
@@ -68,7 +68,7 @@ def embedding(
     rows = take(weight, index, Layout((0,)))
     if padding_idx is None and max_norm is None and not scale_grad_by_freq:
         return rows
-    require_floating(weight=weight)
+    require_inexact(weight=weight)
     count = jnp.ones_like(index)
     if scale_grad_by_freq:
         uses = jnp.zeros_like(index, shape=size).at[index].add(1, mode="clip")

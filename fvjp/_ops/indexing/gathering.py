@@ -58,7 +58,7 @@ def require_paired(index: Array, x: Array, name: str, dim: int | None) -> None:
             )
 
 
-@op(check=check_along)
+@op(check=check_along, complex=True)
 def gather(input: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Array:
     """For `dim=0`, `y[i][j] = input[index[i][j]][j]`, and likewise for other dims.
 
@@ -81,7 +81,7 @@ def _check_taken(input: Array, indices: Array, dim: int | None) -> Fault | None:
     return check_indices(indices, size, "index", negative=dim is not None)
 
 
-@op(check=_check_taken)
+@op(check=_check_taken, complex=True)
 def take_along_dim(input: Array, indices: Array, dim: int | None = None) -> Array:
     """`gather`, with `input` and `indices` broadcast, or both flattened without `dim`.
 
@@ -105,7 +105,7 @@ def take_along_dim(input: Array, indices: Array, dim: int | None = None) -> Arra
     return gather(x, dim, jnp.broadcast_to(at, shape))
 
 
-@op(check=check_along)
+@op(check=check_along, complex=True)
 def index_select(input: Array, dim: int, index: Array) -> Array:
     """The slices of `input` along `dim` that the vector `index` names.
 

@@ -37,6 +37,7 @@ def require_bool(mask: Array, name: str) -> None:
     jit=False,
     method="none",
     variants=[({"input": NoneType, "other": NoneType}, tuple[Array, ...]), ({}, Array)],
+    complex=True,
 )
 def where(condition: Array, input: Array | None = None, other: Array | None = None) -> Any:
     """`input` where `condition` holds, and `other` elsewhere.
@@ -60,7 +61,7 @@ def _choose(condition: Array, input: Array, other: Array) -> Array:
     return _where(condition, *promote(input, other))
 
 
-@op(check=check_fill)
+@op(check=check_fill, complex=True)
 def masked_fill(input: Array, mask: Array, value: Array | float) -> Array:
     """`input`, with `value` where `mask` holds.
 

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from fvjp._core import (
     is_floating,
+    is_inexact,
     poison,
     rule,
     widened,
@@ -27,7 +28,7 @@ def merge(
     """
     bad = layout.outside(x.shape, index).any()
     index = jnp.clip(index, 0, jnp.array([x.shape[dim] - 1 for dim in layout.dims], np.int32))
-    if is_floating(x.dtype):
+    if is_inexact(x.dtype):
         return _merge(how, _guard(x, bad), index, poison(entries, bad), layout, include_self)
     # XLA has no sum of bools.
     numbers = [part.astype(int) if part.dtype == bool else part for part in (x, entries)]
@@ -54,7 +55,7 @@ def _merge(
     )
     if how == "mean":
         count = arrivals + counted
-        total = total / count if is_floating(dtype) else total // count
+        total = total / count if is_inexact(dtype) else total // count
     return total.astype(x.dtype)
 
 

@@ -33,7 +33,7 @@ def _check_scatter(input: Array, dim: int, index: Array, src: Any, value: Any) -
     return check_along(input, dim, index)
 
 
-@op(check=_check_scatter, overflow="estimated")
+@op(check=_check_scatter, overflow="estimated", complex=True)
 def scatter(
     input: Array,
     dim: int,
@@ -61,7 +61,7 @@ def scatter(
     return _scatter(input, dim, index, src, how)
 
 
-@op(check=check_along, overflow="estimated")
+@op(check=check_along, overflow="estimated", complex=True)
 def scatter_add(input: Array, dim: int, index: Array, src: Array) -> Array:
     """`scatter`, adding `src` to what is there. Half precision accumulates in float32.
 
@@ -115,7 +115,7 @@ def _scatter(
     return y.reshape(input.shape)
 
 
-@op(check=check_along, overflow="estimated")
+@op(check=check_along, overflow="estimated", complex=True)
 def index_add(
     input: Array, dim: int, index: Array, source: Array, *, alpha: Array | float = 1
 ) -> Array:
@@ -139,7 +139,7 @@ def index_add(
     return merge("sum", x, at, entries, Layout((dim,), dim)).reshape(input.shape)
 
 
-@op(jit=False)
+@op(jit=False, complex=True)
 def index_put(
     input: Array, indices: Sequence[Array], values: Array, accumulate: bool = False
 ) -> Array:

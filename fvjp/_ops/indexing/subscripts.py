@@ -222,7 +222,11 @@ def __getitem__(input: Array, indices: Any) -> Array:
     return watcher.call("__getitem__", lambda args, _: _subscript(*args), (input, indices), {})
 
 
-register(Declaration(__getitem__, ("Tensor.__getitem__",), "plain", (), creates=False))
+register(
+    Declaration(
+        __getitem__, ("Tensor.__getitem__",), "plain", (), creates=False, takes_complex=True
+    )
+)
 
 
 def _locate(x: Array, dim: int, position: Array | int, name: str) -> tuple[slice, ...]:
@@ -234,7 +238,7 @@ def _locate(x: Array, dim: int, position: Array | int, name: str) -> tuple[slice
     return (slice(None),) * canonical_dim(dim, np.ndim(x))
 
 
-@op(jit=False)
+@op(jit=False, complex=True)
 def select(input: Array, dim: int, index: Array | int) -> Array:
     """The slice at `index` along `dim`, without that dim.
 
@@ -243,7 +247,7 @@ def select(input: Array, dim: int, index: Array | int) -> Array:
     return _subscript(input, (*_locate(input, dim, index, "index"), index))
 
 
-@op(jit=False)
+@op(jit=False, complex=True)
 def narrow(input: Array, dim: int, start: Array | int, length: int) -> Array:
     """`length` slices along `dim`, from `start` on. `start` may be traced.
 

@@ -29,7 +29,7 @@ _LIKELY_SIZE = 32
 """Stands for a size that an export leaves open, in choosing the order of contractions."""
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def einsum(*args: str | Array | int | Sequence[Array | int | EllipsisType]) -> Array:
     """Sum products of the operands as an equation such as `"...ij,jk->...ik"` says.
 

@@ -13,7 +13,7 @@ _IN, _OUT = -2, -1
 """Labels. Those of the input's leading dims count from 0."""
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     """`input·weightᵀ + bias`, for a weight of shape `(out_features, in_features)`.
 

@@ -71,7 +71,7 @@ def require_batches(**factors: Array) -> None:
         raise ValueError(f"{both} must have the same batch size")
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", aliases=["linalg.matmul"], complex=True)
 def matmul(input: Array, other: Array) -> Array:
     """The matrix product over the last two dims. Batch dims broadcast; a vector has no dim added.
 
@@ -81,7 +81,7 @@ def matmul(input: Array, other: Array) -> Array:
     return matrix_product({"input": input, "other": other})
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def mm(input: Array, mat2: Array) -> Array:
     """The product of two matrices.
 
@@ -91,7 +91,7 @@ def mm(input: Array, mat2: Array) -> Array:
     return matrix_product({"input": input, "mat2": mat2})
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def bmm(input: Array, mat2: Array) -> Array:
     """The products of two equally long batches of matrices.
 
@@ -101,7 +101,7 @@ def bmm(input: Array, mat2: Array) -> Array:
     return matrix_product({"input": input, "mat2": mat2})
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def mv(input: Array, vec: Array) -> Array:
     """The product of a matrix and a vector.
 
@@ -112,7 +112,7 @@ def mv(input: Array, vec: Array) -> Array:
     return matrix_product({"input": input, "vec": vec})
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def dot(input: Array, tensor: Array) -> Array:
     """The inner product of two vectors.
 
@@ -122,7 +122,7 @@ def dot(input: Array, tensor: Array) -> Array:
     return matrix_product({"input": input, "tensor": tensor})
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", aliases=["ger"], complex=True)
 def outer(input: Array, vec2: Array) -> Array:
     """The matrix of the products `input[i]·vec2[j]`.
 
@@ -133,7 +133,7 @@ def outer(input: Array, vec2: Array) -> Array:
     return contract(Labelled(a, (_ROW,)), Labelled(b, (_COLUMN,)), (_ROW, _COLUMN))
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def addmm(
     input: Array, mat1: Array, mat2: Array, *, beta: Array | float = 1, alpha: Array | float = 1
 ) -> Array:
@@ -145,7 +145,7 @@ def addmm(
     return matrix_product({"mat1": mat1, "mat2": mat2}, input, alpha, beta)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def baddbmm(
     input: Array, batch1: Array, batch2: Array, *, beta: Array | float = 1, alpha: Array | float = 1
 ) -> Array:
@@ -172,7 +172,7 @@ def _contracted_dims(
     return found[0], found[1]
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def tensordot(a: Array, b: Array, dims: int | Sequence[int | Sequence[int]] = 2) -> Array:
     """Contract the last `dims` dims of `a` with the first of `b`, or the two lists of dims.
 

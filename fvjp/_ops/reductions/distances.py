@@ -9,19 +9,24 @@ from jax import Array, lax
 from fvjp._core import (
     DType,
     Shape,
+    as_dtype,
     broadcast_shapes,
     canonical_dims,
+    is_complex,
     kernel,
     larger,
     op,
     promote,
     reduced_dims,
     require_floating,
+    require_inexact,
     require_same_dtype,
     result_type,
     rule,
     wide,
 )
+from fvjp._ops.complex.parts import view_as_real
+from fvjp._ops.complex.polar_form import magnitude
 from fvjp._ops.reductions.moments import moments
 from fvjp._ops.reductions.reducing import Dims, cast, count, extreme, is_normal, kept
 from fvjp._ops.reductions.sums import sum
@@ -64,7 +69,7 @@ def _(g: Array, y: Array, x: Array, *, p: float, dims: Shape) -> Array:
     return g * _slope(x, y, p, dims)
 
 
-@op
+@op(complex=True)
 def vector_norm(
     x: Array,
     ord: float = 2,
@@ -78,9 +83,17 @@ def vector_norm(
     Backward: `g·sign(x)·(|x|/y)^(ord − 1)`, and 0 at zeros. Ties share it for `±inf`. Huge and
     tiny entries neither overflow nor vanish.
     """
-    require_floating(x=x)
+    require_inexact(x=x)
+    if dtype is not None and is_complex(as_dtype(dtype)) != is_complex(x.dtype):
+        raise TypeError(
+            f"dtype {as_dtype(dtype)} and x, of {x.dtype}, must both be real or complex"
+        )
     x, dims = cast(x, dtype), reduced_dims(dim, x.ndim)
-    require_floating(dtype=x)
+    require_inexact(dtype=x)
+    if is_complex(x.dtype):
+        if ord == 2:  # Of the parts, since a magnitude has a kink at 0 that this norm has not.
+            return kept(vector_norm(view_as_real(x), 2, (*dims, -1)), x, dims, keepdim)
+        x = magnitude(x)
     if count(x, dims):
         # A norm overflows half precision long before its gradient does.
         return kept(_norm(wide(x), p=ord, dims=dims), x, dims, keepdim).astype(x.dtype)
@@ -97,10 +110,10 @@ def _nuclear(x: Array) -> Array:
 @_nuclear.backward
 def _(g: Array, y: Array, x: Array) -> Array:
     left, _, right = jnp.linalg.svd(x, full_matrices=False)
-    return g[..., None, None] * (left @ right)
+    return g[..., None, None] * (left @ right).conj()
 
 
-@op
+@op(complex=True)
 def norm(
     input: Array,
     p: float | Literal["fro", "nuc"] | None = "fro",
@@ -113,7 +126,7 @@ def norm(
 
     Backward: that of `vector_norm`, or `g·U·Vᵀ`.
     """
-    require_floating(input=input)
+    require_inexact(input=input)
     if p != "nuc":
         return vector_norm(input, 2 if p is None or p == "fro" else p, dim, keepdim, dtype=dtype)
     x = cast(input, dtype)
@@ -133,13 +146,13 @@ def _(g: Array, y: Array, x: Array, length: Array) -> tuple[Array, Array]:
     return g / length, -(g / length) * y
 
 
-@op
+@op(complex=True)
 def normalize(input: Array, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Array:
     """`x / max(norm(x), eps)` over `dim`.
 
     Backward: those of `div`, `clamp_min` and `vector_norm`.
     """
-    require_floating(input=input)
+    require_inexact(input=input)
     x = wide(input)
     length = vector_norm(x, p, dim, keepdim=True)
     return _divide(x, jnp.where(length < eps, eps, length)).astype(input.dtype)

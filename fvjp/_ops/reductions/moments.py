@@ -7,7 +7,9 @@ from jax import Array, lax
 
 from fvjp._core import (
     Shape,
+    is_complex,
     kernel,
+    larger,
 )
 from fvjp._ops.reductions.reducing import count, exponent_of, power_of_two, power_of_two_above
 
@@ -53,7 +55,21 @@ def moments(x: Array, dims: Shape, centre: bool = True, floor: float = 0.0) -> M
 
     A spread far below `floor`, such as a norm layer's `sqrt(eps)`, need not be resolved.
     """
+    if is_complex(x.dtype):
+        return _of_complex(x, dims, centre, floor)
     if x.size:
         return scaled_moments(x, dims=dims, centre=centre, floor=floor)
     zeros = x.sum(dims, keepdims=True)
     return Moments(zeros, zeros, zeros + 1, zeros)
+
+
+def _of_complex(z: Array, dims: Shape, centre: bool, floor: float) -> Moments:
+    a, b = (moments(part, dims, centre, floor) for part in (z.real, z.imag))
+    pivot, rest = lax.complex(a.pivot, b.pivot), lax.complex(a.rest, b.rest)
+    # A constant part's unit says nothing of the spread.
+    unit = jnp.where(
+        a.square == 0, b.unit, jnp.where(b.square == 0, a.unit, larger(a.unit, b.unit))
+    )
+    centred = deviations(z, pivot, rest)
+    squares = jnp.square(centred.real / unit) + jnp.square(centred.imag / unit)
+    return Moments(pivot, rest, unit, squares.mean(dims, keepdims=True) if z.size else a.square)

@@ -6,7 +6,7 @@ from jax import Array, lax
 from fvjp._core import (
     DType,
     canonical_dim,
-    is_floating,
+    is_inexact,
     kernel,
     op,
     rule,
@@ -76,7 +76,7 @@ def _(g: Array, y: Array, x: Array, *, dim: int) -> Array:
     return whole_product_backward(g, whole_product(x, dim=dim), x, dim=dim)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def prod(
     input: Array, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Array:
@@ -87,7 +87,7 @@ def prod(
     x = accumulable(input, dtype)
     along = 0 if dim is None else canonical_dim(dim, x.ndim)
     rows = x.ravel() if dim is None or not x.ndim else x
-    if is_floating(x.dtype) and x.size:
+    if is_inexact(x.dtype) and x.size:
         y = _prod(rows, dim=along)
     else:
         y = rows.prod(along, dtype=x.dtype)
@@ -113,7 +113,7 @@ def _(g: Array, y: Array, x: Array, *, dim: int) -> Array:
     return running_product_backward(g, y, x, dim=dim)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def cumprod(input: Array, dim: int, *, dtype: DType | None = None) -> Array:
     """The running product along `dim`.
 
@@ -122,4 +122,4 @@ def cumprod(input: Array, dim: int, *, dtype: DType | None = None) -> Array:
     x, dim = accumulable(input, dtype), canonical_dim(dim, input.ndim)
     if not x.ndim or not x.size:
         return x
-    return _cumprod(x, dim=dim) if is_floating(x.dtype) else lax.cumprod(x, dim)
+    return _cumprod(x, dim=dim) if is_inexact(x.dtype) else lax.cumprod(x, dim)

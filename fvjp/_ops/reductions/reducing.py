@@ -13,7 +13,7 @@ from fvjp._core import (
     converted,
     default_int,
     extremum,
-    is_floating,
+    is_inexact,
     kernel,
 )
 from fvjp._core.limits import MOST_ELEMENTS
@@ -46,7 +46,7 @@ def cast(x: Array, dtype: DType | None) -> Array:
 
 def accumulable(x: Array, dtype: DType | None) -> Array:
     """`x` in the dtype of its sum or product."""
-    return cast(x, default_int() if dtype is None and not is_floating(x.dtype) else dtype)
+    return cast(x, default_int() if dtype is None and not is_inexact(x.dtype) else dtype)
 
 
 def is_winner(x: Array, extreme: Array) -> Array:
@@ -64,7 +64,7 @@ def power_of_two(exponent: Array, dtype: DType) -> Array:
     """Exactly `2**exponent`, with the exponent clipped so that the reciprocal is normal too."""
     info = jnp.finfo(dtype)
     biased = jnp.clip(exponent, info.minexp, -info.minexp) + (1 - info.minexp)
-    return lax.bitcast_convert_type(biased.astype(f"int{info.bits}") << info.nmant, dtype)
+    return lax.bitcast_convert_type(biased.astype(f"int{info.bits}") << info.nmant, info.dtype)
 
 
 def power_of_two_above(size: int) -> float:

@@ -14,6 +14,7 @@ from fvjp._core import (
     op,
     reduced_dims,
     require_floating,
+    require_inexact,
     rule,
     wide,
     widened,
@@ -39,7 +40,7 @@ def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
     return jnp.broadcast_to(with_dims_kept(g, x, dims), x.shape)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def sum(
     input: Array, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Array:
@@ -72,7 +73,7 @@ def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
     return jnp.broadcast_to(with_dims_kept(g, x, dims) / count(x, dims), x.shape)
 
 
-@op
+@op(complex=True)
 def mean(
     input: Array, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Array:
@@ -81,7 +82,7 @@ def mean(
     Backward: `g/n`, broadcast.
     """
     x = cast(input, dtype)
-    require_floating(input=x)
+    require_inexact(input=x)
     dims = reduced_dims(dim, x.ndim)
     return kept(_mean(x, dims=dims), x, dims, keepdim)
 
@@ -134,7 +135,7 @@ def _(g: Array, y: Array, x: Array, *, dim: int) -> Array:
     return lax.cumsum(g, dim, reverse=True)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def cumsum(input: Array, dim: int, *, dtype: DType | None = None) -> Array:
     """The running sum along `dim`.
 
@@ -150,7 +151,7 @@ def _logical(reduce: Callable[..., Array], x: Array, dim: Dims, keepdim: bool) -
     return y.astype(x.dtype) if x.dtype == jnp.uint8 else y
 
 
-@op
+@op(complex=True)
 def all(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
     """Whether every entry over `dim` is other than zero.
 
@@ -159,7 +160,7 @@ def all(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
     return _logical(jnp.all, input, dim, keepdim)
 
 
-@op
+@op(complex=True)
 def any(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
     """Whether some entry over `dim` is other than zero.
 

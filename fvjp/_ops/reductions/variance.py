@@ -9,8 +9,9 @@ from fvjp._core import (
     Shape,
     larger,
     op,
+    real_dtype,
     reduced_dims,
-    require_floating,
+    require_inexact,
     rule,
 )
 from fvjp._ops.reductions.moments import Moments, deviations, moments
@@ -20,7 +21,7 @@ from fvjp._ops.reductions.sums import mean
 
 def _per_freedom(x: Array, dims: Shape, correction: float) -> Array:
     """`1/(n − correction)`, which is infinite where no degree of freedom is left."""
-    return 1 / larger(jnp.asarray(count(x, dims), x.dtype) - correction, 0)
+    return 1 / larger(jnp.asarray(count(x, dims), real_dtype(x.dtype)) - correction, 0)
 
 
 @rule(has_aux=True)
@@ -34,7 +35,7 @@ def _var(x: Array, *, dims: Shape, correction: float) -> tuple[Array, Moments]:
 def _(g: Array, out: tuple[Array, Moments], x: Array, *, dims: Shape, correction: float) -> Array:
     _, found = out
     slope = 2 * _per_freedom(x, dims, correction)
-    centred = deviations(x, found.pivot, found.rest)
+    centred = deviations(x, found.pivot, found.rest).conj()
     return g * slope * jnp.where(slope < math.inf, centred, jnp.abs(centred))
 
 
@@ -52,13 +53,13 @@ def _(g: Array, out: tuple[Array, Moments], x: Array, *, dims: Shape, correction
     constant = (found.square == 0) & (per_freedom < math.inf)
     spread = jnp.sqrt(jnp.where(constant, 1, found.square) * (count(x, dims) * per_freedom))
     slope = jnp.where(constant, 0, per_freedom / spread)
-    return g * slope * (deviations(x, found.pivot, found.rest) / found.unit)
+    return g * slope * (deviations(x, found.pivot, found.rest).conj() / found.unit)
 
 
 def _options(
     x: Array, dim: Dims | bool, unbiased: bool | None, correction: float | None
 ) -> tuple[Shape, float]:
-    require_floating(input=x)
+    require_inexact(input=x)
     if isinstance(dim, bool):  # PyTorch's overload `var(input, unbiased)`.
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
@@ -68,7 +69,7 @@ def _options(
     return reduced_dims(dim, x.ndim), correction
 
 
-@op
+@op(complex=True)
 def var(
     input: Array,
     dim: Dims | bool = None,
@@ -77,7 +78,7 @@ def var(
     *,
     correction: float | None = None,
 ) -> Array:
-    """The variance over `dim`, with Bessel's correction by default.
+    """The variance over `dim`, with Bessel's correction by default. It is real for complex input.
 
     Backward: `2·g·(x − mean)/(n − correction)`. A large mean does not leak into the deviations.
     """
@@ -85,7 +86,7 @@ def var(
     return kept(_var(input, dims=dims, correction=correction), input, dims, keepdim)
 
 
-@op
+@op(complex=True)
 def std(
     input: Array,
     dim: Dims | bool = None,
@@ -102,7 +103,7 @@ def std(
     return kept(_std(input, dims=dims, correction=correction), input, dims, keepdim)
 
 
-@op
+@op(complex=True)
 def var_mean(
     input: Array,
     dim: Dims | bool = None,
@@ -119,7 +120,7 @@ def var_mean(
     return var(input, dims, keepdim=keepdim, correction=correction), mean(input, dims, keepdim)
 
 
-@op
+@op(complex=True)
 def std_mean(
     input: Array,
     dim: Dims | bool = None,

@@ -41,7 +41,7 @@ def _(g: Array, y: Array, x: Array, *, offset: int, upper: bool) -> Array:
     return _in_triangle(g, offset, upper)
 
 
-@op
+@op(complex=True)
 def triu(input: Array, diagonal: int = 0) -> Array:
     """Each matrix with zeros below the given diagonal.
 
@@ -50,7 +50,7 @@ def triu(input: Array, diagonal: int = 0) -> Array:
     return _triangle(input, offset=diagonal, upper=True)
 
 
-@op
+@op(complex=True)
 def tril(input: Array, diagonal: int = 0) -> Array:
     """Each matrix with zeros above the given diagonal.
 
@@ -94,7 +94,7 @@ def _two_dims(dim1: int, dim2: int, ndim: int) -> Shape:
     return dims
 
 
-@op
+@op(complex=True)
 def diagonal(input: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
     """A diagonal of the matrices in `dim1` and `dim2`, as a new last dim in their place.
 
@@ -104,7 +104,7 @@ def diagonal(input: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Arr
     return _diagonal(x, offset=_clipped(offset, x.shape))
 
 
-@op
+@op(complex=True)
 def diag_embed(input: Array, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Array:
     """Square matrices in `dim1` and `dim2`, with the last dim of `input` on a diagonal.
 
@@ -114,7 +114,7 @@ def diag_embed(input: Array, offset: int = 0, dim1: int = -2, dim2: int = -1) ->
     return movedim(_diag_embed(input, offset=offset), (-2, -1), dims)
 
 
-@op
+@op(complex=True)
 def diag(input: Array, diagonal: int = 0) -> Array:
     """The matrix with a vector on a diagonal, or that diagonal of a matrix.
 
@@ -127,7 +127,7 @@ def diag(input: Array, diagonal: int = 0) -> Array:
     return _diagonal(input, offset=_clipped(diagonal, input.shape))
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def trace(input: Array) -> Array:
     """The sum of a matrix's diagonal.
 

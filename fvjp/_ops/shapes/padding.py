@@ -87,7 +87,7 @@ def _pad_with_copies(x: Array, dim: int, before: int, after: int, mode: str) -> 
     return piece(x, dim, cut, length)
 
 
-@op(check=check_fill)
+@op(check=check_fill, complex=True)
 def pad(
     input: Array,
     pad: Sequence[int],

@@ -29,7 +29,7 @@ def permuted(x: Array, dims: Sequence[int]) -> Array:
     return x if list(dims) == sorted(dims) else _permute(x, dims=tuple(dims))
 
 
-@op(method="sizes")
+@op(method="sizes", complex=True)
 def permute(input: Array, dims: Sequence[int]) -> Array:
     """Put the dims in the order `dims`.
 
@@ -40,7 +40,7 @@ def permute(input: Array, dims: Sequence[int]) -> Array:
     return permuted(input, canonical_dims(dims, input.ndim, "dims"))
 
 
-@op
+@op(aliases=["swapaxes", "swapdims"], complex=True)
 def transpose(input: Array, dim0: int, dim1: int) -> Array:
     """Swap two dims.
 
@@ -50,7 +50,7 @@ def transpose(input: Array, dim0: int, dim1: int) -> Array:
     return permuted(input, [{a: b, b: a}.get(dim, dim) for dim in range(input.ndim)])
 
 
-@op
+@op(complex=True)
 def t(input: Array) -> Array:
     """The transpose of a matrix. A vector or a 0-d tensor stays as it is.
 
@@ -61,7 +61,7 @@ def t(input: Array) -> Array:
     return T(input)
 
 
-@op(name="Tensor.T", method="property")
+@op(name="Tensor.T", method="property", complex=True)
 def T(input: Array) -> Array:
     """All dims in reverse order.
 
@@ -70,7 +70,7 @@ def T(input: Array) -> Array:
     return permuted(input, range(input.ndim)[::-1])
 
 
-@op(name="Tensor.mT", method="property")
+@op(name="Tensor.mT", method="property", complex=True)
 def mT(input: Array) -> Array:
     """The last two dims swapped.
 
@@ -81,7 +81,7 @@ def mT(input: Array) -> Array:
     return transpose(input, -2, -1) if input.ndim else input
 
 
-@op
+@op(aliases=["moveaxis"], complex=True)
 def movedim(input: Array, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
     """Move the dims `source` to the positions `destination`. The others keep their order.
 
@@ -107,7 +107,7 @@ def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
     return jnp.flip(g, dims)
 
 
-@op(method="sizes")
+@op(method="sizes", complex=True)
 def flip(input: Array, dims: Sequence[int]) -> Array:
     """Reverse the elements along each of `dims`.
 
@@ -127,7 +127,7 @@ def _(g: Array, y: Array, x: Array, *, shifts: Sequence[int], dims: Sequence[int
     return jnp.roll(g, [-shift for shift in shifts], dims)
 
 
-@op
+@op(complex=True)
 def roll(
     input: Array, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
 ) -> Array:

@@ -40,7 +40,7 @@ def _(g: Array, y: Array, xs: Sequence[Array], *, dim: int) -> Sequence[Array]:
     return lax.split(g, [x.shape[dim] for x in xs], dim)
 
 
-@op
+@op(aliases=["concat", "concatenate"], complex=True)
 def cat(tensors: Sequence[Array], dim: int = 0) -> Array:
     """Join tensors along an existing dim. As in PyTorch, one of shape `(0,)` fits anywhere.
 
@@ -70,7 +70,7 @@ def _(g: Array, y: Array, xs: Sequence[Array], *, dim: int) -> Sequence[Array]:
     return jnp.unstack(g, axis=dim)
 
 
-@op
+@op(complex=True)
 def stack(tensors: Sequence[Array], dim: int = 0) -> Array:
     """Join tensors of one shape along a new dim.
 
@@ -93,7 +93,7 @@ def _(g: Sequence[Array], y: Sequence[Array], x: Array, *, sizes: Shape, dim: in
     return jnp.concatenate(g, dim)
 
 
-@op(method="none")
+@op(method="none", complex=True)
 def split(
     tensor: Array, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Array, ...]:
@@ -116,7 +116,7 @@ def split(
     return _split(tensor, sizes=tuple(sizes), dim=dim) if sizes else ()
 
 
-@op
+@op(complex=True)
 def chunk(input: Array, chunks: int, dim: int = 0) -> tuple[Array, ...]:
     """Cut along `dim` into at most `chunks` pieces of one size, and a shorter last piece.
 
@@ -131,7 +131,7 @@ def chunk(input: Array, chunks: int, dim: int = 0) -> tuple[Array, ...]:
     return split(input, -(-length // chunks) if length else [0] * chunks, dim)
 
 
-@op
+@op(complex=True)
 def tensor_split(
     input: Array, indices_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Array, ...]:
@@ -163,7 +163,7 @@ def _(g: Sequence[Array], y: Sequence[Array], x: Array, *, dim: int) -> Array:
     return jnp.stack(g, dim)
 
 
-@op
+@op(complex=True)
 def unbind(input: Array, dim: int = 0) -> tuple[Array, ...]:
     """All the slices along `dim`, without that dim.
 
@@ -198,7 +198,7 @@ def piece(x: Array, dim: int, start: int, length: int) -> Array:
     return window(x, starts, stops, (1,) * x.ndim)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def diff(
     input: Array,
     n: int = 1,
@@ -220,7 +220,7 @@ def diff(
     return x
 
 
-@op(name="Tensor.unfold")
+@op(name="Tensor.unfold", complex=True)
 def unfold(input: Array, dimension: int, size: int, step: int) -> Array:
     """The windows of `size` entries, `step` apart along `dimension`, in a new last dim.
 

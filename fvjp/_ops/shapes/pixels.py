@@ -16,7 +16,7 @@ def _check(x: Array, factor: int, name: str) -> None:
         raise ValueError(f"{name} must be positive, not {factor}")
 
 
-@op
+@op(complex=True)
 def pixel_shuffle(input: Array, upscale_factor: int) -> Array:
     """From shape `(..., C·r², H, W)` to `(..., C, H·r, W·r)`, for `r = upscale_factor`.
 
@@ -31,7 +31,7 @@ def pixel_shuffle(input: Array, upscale_factor: int) -> Array:
     return reshaped(movedim(blocks, (-4, -3), (-3, -1)), shape)
 
 
-@op
+@op(complex=True)
 def pixel_unshuffle(input: Array, downscale_factor: int) -> Array:
     """From shape `(..., C, H·r, W·r)` to `(..., C·r², H, W)`, for `r = downscale_factor`.
 

@@ -29,7 +29,7 @@ from fvjp._ops.reductions import sums
 from fvjp._ops.shapes.reshaping import expanded, replaced, reshaped
 
 
-@op(method="sizes")
+@op(method="sizes", complex=True)
 def broadcast_to(input: Array, size: Sequence[int]) -> Array:
     """Add leading dims and stretch those of size 1. A size of -1 keeps the dim as it is.
 
@@ -45,7 +45,7 @@ def broadcast_to(input: Array, size: Sequence[int]) -> Array:
     return expanded(input, shape)
 
 
-@op(name="Tensor.expand", method="sizes")
+@op(name="Tensor.expand", method="sizes", complex=True)
 def expand(input: Array, size: Sequence[int]) -> Array:
     """`broadcast_to`, as a method.
 
@@ -54,7 +54,7 @@ def expand(input: Array, size: Sequence[int]) -> Array:
     return broadcast_to(input, size)
 
 
-@op(name="Tensor.expand_as")
+@op(name="Tensor.expand_as", complex=True)
 def expand_as(input: Array, other: Array) -> Array:
     """`input`, broadcast to the shape of `other`.
 
@@ -63,7 +63,7 @@ def expand_as(input: Array, other: Array) -> Array:
     return broadcast_to(input, other.shape)
 
 
-@op(method="sizes")
+@op(method="sizes", complex=True)
 def tile(input: Array, dims: Sequence[int]) -> Array:
     """Lay copies of `input` side by side, `dims[i]` of them along each of the last dims.
 
@@ -80,7 +80,7 @@ def tile(input: Array, dims: Sequence[int]) -> Array:
     return reshaped(copies, [*map(operator.mul, counts, shape)])
 
 
-@op(name="Tensor.repeat", method="sizes")
+@op(name="Tensor.repeat", method="sizes", complex=True)
 def repeat(input: Array, repeats: Sequence[int]) -> Array:
     """`tile`, with a number of copies for every dim.
 
@@ -91,7 +91,7 @@ def repeat(input: Array, repeats: Sequence[int]) -> Array:
     return tile(input, repeats)
 
 
-@op(jit=False)
+@op(jit=False, complex=True)
 def repeat_interleave(
     input: Array,
     repeats: Array | int | None = None,
@@ -155,7 +155,7 @@ def _repeat_unevenly(x: Array, repeats: Array, shape: Shape, dim: int, total: in
     return take(reshaped(x, shape), jnp.where(sound, sources, -1)[:, None], Layout((dim,), dim))
 
 
-@op
+@op(complex=True)
 def meshgrid(
     *tensors: Array | Sequence[Array], indexing: Literal["ij", "xy"] | None = None
 ) -> tuple[Array, ...]:

@@ -72,7 +72,7 @@ def _inferred(shape: Shape, count: int, source: str) -> Shape:
     return found
 
 
-@op(method="sizes")
+@op(method="sizes", complex=True)
 def reshape(input: Array, shape: Sequence[int]) -> Array:
     """The same elements in another shape. One size may be -1, and is then inferred.
 
@@ -81,7 +81,7 @@ def reshape(input: Array, shape: Sequence[int]) -> Array:
     return reshaped(input, _inferred(tuple(shape), input.size, f"input of shape {input.shape}"))
 
 
-@op(name="Tensor.view", method="sizes")
+@op(name="Tensor.view", method="sizes", complex=True)
 def view(input: Array, size: Sequence[int]) -> Array:
     """`reshape`. Unlike PyTorch's, it works on a transposed tensor too.
 
@@ -90,7 +90,7 @@ def view(input: Array, size: Sequence[int]) -> Array:
     return reshape(input, size)
 
 
-@op(name="Tensor.view_as")
+@op(name="Tensor.view_as", complex=True)
 def view_as(input: Array, other: Array) -> Array:
     """`input` in the shape of `other`.
 
@@ -99,7 +99,7 @@ def view_as(input: Array, other: Array) -> Array:
     return reshape(input, other.shape)
 
 
-@op(name="Tensor.reshape_as")
+@op(name="Tensor.reshape_as", complex=True)
 def reshape_as(input: Array, other: Array) -> Array:
     """`input` in the shape of `other`.
 
@@ -108,7 +108,7 @@ def reshape_as(input: Array, other: Array) -> Array:
     return reshape(input, other.shape)
 
 
-@op
+@op(complex=True)
 def flatten(input: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
     """Merge the dims from `start_dim` to `end_dim`, both included. A 0-d tensor becomes 1-d.
 
@@ -122,7 +122,7 @@ def flatten(input: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
     return reshaped(input, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
-@op
+@op(complex=True)
 def unflatten(input: Array, dim: int, sizes: Sequence[int]) -> Array:
     """Split `dim` into several dims. One of `sizes` may be -1.
 
@@ -135,7 +135,7 @@ def unflatten(input: Array, dim: int, sizes: Sequence[int]) -> Array:
     return reshaped(input, replaced(input.shape, dim, *found))
 
 
-@op(method="sizes")
+@op(method="sizes", complex=True)
 def squeeze(input: Array, dim: int | Sequence[int] | None = None) -> Array:
     """Drop every dim of size 1, or the given ones. Naming a dim of another size is an error.
 
@@ -150,7 +150,7 @@ def squeeze(input: Array, dim: int | Sequence[int] | None = None) -> Array:
     return reshaped(input, [size for d, size in enumerate(input.shape) if d not in dims])
 
 
-@op
+@op(complex=True)
 def unsqueeze(input: Array, dim: int | Sequence[int]) -> Array:
     """Add a dim of size 1, or several. They are counted as positions in the result.
 
@@ -161,7 +161,7 @@ def unsqueeze(input: Array, dim: int | Sequence[int]) -> Array:
     return reshaped(input, [1 if d in dims else next(sizes) for d in range(ndim)])
 
 
-@op
+@op(aliases=["resolve_conj", "resolve_neg"], complex=True)
 def clone(input: Array) -> Array:
     """`input` itself: a tensor never changes, so it serves as its own copy.
 
@@ -170,7 +170,7 @@ def clone(input: Array) -> Array:
     return input
 
 
-@op(name="Tensor.contiguous")
+@op(name="Tensor.contiguous", complex=True)
 def contiguous(input: Array) -> Array:
     """`input` itself: the compiler chooses the layout.
 
@@ -179,7 +179,7 @@ def contiguous(input: Array) -> Array:
     return input
 
 
-@op(name="Tensor.type_as")
+@op(name="Tensor.type_as", complex=True)
 def type_as(input: Array, other: Array) -> Array:
     """`input` in the dtype of `other`.
 

@@ -1,0 +1,1 @@
+"""Complex numbers: their parts, their polar form and conjugates."""

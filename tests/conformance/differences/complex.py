@@ -1,0 +1,28 @@
+"""Where fvjp leaves PyTorch on complex samples."""
+
+import torch
+
+from tests.conformance.differences import Difference
+
+
+def _asinh_from_the_first_quadrant(call):
+    def asinh(z):
+        signs = torch.where(torch.view_as_real(z).signbit(), -1, 1)
+
+        def mirrored(w):
+            return torch.view_as_complex(torch.view_as_real(w) * signs)
+
+        return mirrored(mirrored(z).asinh())
+
+    return asinh
+
+
+TABLE = [
+    Difference(
+        "branch cuts",
+        "On a cut, `asinh`'s gradient is from the side that its value is from. PyTorch's is"
+        " from the other side, with the wrong sign, where the two parts' signs differ.",
+        lambda call: call.op == "asinh" and call.args[0].is_complex(),
+        _asinh_from_the_first_quadrant,
+    ),
+]
