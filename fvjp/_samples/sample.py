@@ -127,6 +127,7 @@ class Sample:
             convert(self._draw(place, dtype, 0, False)) if _is_constant(leaf) else leaf
             for place, leaf in enumerate(self._leaves)
         ]
+        leaves = [convert(leaf) if isinstance(leaf, np.dtype) else leaf for leaf in leaves]
 
         def call(*arrays: Any) -> Any:
             remaining = iter(arrays)

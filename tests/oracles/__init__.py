@@ -31,7 +31,9 @@ def oracle(name):
 
 
 def to_torch(x):
-    """An array as a tensor. A random key stays as it is."""
+    """An array as a tensor, or a dtype as PyTorch's. A random key stays as it is."""
+    if isinstance(x, np.dtype):
+        return getattr(torch, x.name)
     if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
         return x
     return torch.tensor(np.asarray(x))

@@ -13,12 +13,14 @@ from jax import Array, lax
 
 from fvjp._core import (
     clipped,
+    is_complex,
     kernel,
     op,
     require_floating,
     rule,
 )
-from fvjp._ops.activations.sigmoids import minus_abs
+from fvjp._ops.activations.sigmoids import minus_abs, sigmoid
+from fvjp._ops.elementwise.arithmetic import mul
 from fvjp._ops.elementwise.form import elementwise
 from fvjp._ops.elementwise.polynomials import horner
 
@@ -85,12 +87,14 @@ def _(g: Array, y: Array, x: Array, *, logit: Logit) -> Array:
     return g * gated_slope(x, logit=logit)
 
 
-@op
+@op(complex=True)
 def silu(input: Array, inplace: bool = False) -> Array:
     """`x·σ(x)`.
 
     Backward: `g·σ(x)·(1 + x·σ(−x))`. Only `x` is saved.
     """
+    if is_complex(input.dtype):
+        return mul(input, sigmoid(input))
     require_floating(input=input)
     return _logistic_gate(input, logit=SILU)
 

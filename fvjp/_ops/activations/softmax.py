@@ -7,13 +7,16 @@ from fvjp._core import (
     DType,
     Shape,
     canonical_dim,
+    is_complex,
     kernel,
     op,
     promote,
     reduced_dims,
     require_floating,
+    require_inexact,
     rule,
 )
+from fvjp._ops.complex.log_sums import complex_logcumsumexp, complex_logsumexp
 from fvjp._ops.reductions.reducing import Dims, cast, count, kept, recurrence, shifted
 
 
@@ -48,7 +51,7 @@ def _logits(input: Array, dim: int | None, dtype: DType | None) -> tuple[Array, 
     return x, reduced_dims(dim, x.ndim)
 
 
-@op
+@op(aliases=["special.softmax"], complex=True)
 def softmax(input: Array, dim: int | None = None, dtype: DType | None = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `dim`.
 
@@ -98,7 +101,7 @@ def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
     return log_softmax_backward(g, y, dims=dims)
 
 
-@op
+@op(aliases=["special.log_softmax"], complex=True)
 def log_softmax(input: Array, dim: int | None = None, dtype: DType | None = None) -> Array:
     """The logarithm of `softmax`.
 
@@ -122,7 +125,7 @@ def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
     return jnp.where(y == -jnp.inf, 0, g) * _softmax(logits, dims=dims)
 
 
-@op
+@op(aliases=["special.logsumexp"], complex=True)
 def logsumexp(input: Array, dim: Dims, keepdim: bool = False) -> Array:
     """`log Σ exp(x)` over `dim`.
 
@@ -130,7 +133,8 @@ def logsumexp(input: Array, dim: Dims, keepdim: bool = False) -> Array:
     """
     (x,) = promote(input, floating=True)
     dims = reduced_dims(dim, x.ndim)
-    y = _logsumexp(x, dims=dims) if count(x, dims) else x.sum(dims) - jnp.inf
+    log_sum = complex_logsumexp if is_complex(x.dtype) else _logsumexp
+    y = log_sum(x, dims=dims) if count(x, dims) else x.sum(dims) - jnp.inf
     return kept(y, x, dims, keepdim)
 
 
@@ -163,12 +167,13 @@ def _(g: Array, y: Array, x: Array, *, dim: int) -> Array:
     return terms * recurrence(shifted(decay, dim, -1, 0), g / (1 + others), dim, reverse=True)
 
 
-@op
+@op(complex=True)
 def logcumsumexp(input: Array, dim: int) -> Array:
     """The running `logsumexp` along `dim`.
 
     Backward: `Σ g[j]·exp(x[i] − y[j])` over `j ≥ i`, formed under the running maximum.
     """
-    require_floating(input=input)
+    require_inexact(input=input)
     dim = canonical_dim(dim, input.ndim)
-    return _logcumsumexp(input, dim=dim) if input.ndim and input.size else input
+    log_sums = complex_logcumsumexp if is_complex(input.dtype) else _logcumsumexp
+    return log_sums(input, dim=dim) if input.ndim and input.size else input

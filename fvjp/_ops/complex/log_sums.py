@@ -32,7 +32,7 @@ def _(g: Array, y: Array, z: Array, *, dims: Shape) -> Array:
 def complex_logcumsumexp(z: Array, *, dim: int) -> Array:
     # One entry after another, since the order decides the multiple of 2π in each result.
     def step(total: Array, entry: Array) -> tuple[Array, Array]:
-        total = logaddexp(total, entry)
+        total = logaddexp(entry, total)
         return total, total
 
     z = jnp.moveaxis(z, dim, 0)

@@ -11,17 +11,22 @@ from jax import Array, lax
 from fvjp._core import (
     Shape,
     Variants,
+    is_complex,
     op,
     require_floating,
+    require_inexact,
     wide,
     widened,
 )
+from fvjp._ops.elementwise.arithmetic import add, mul
+from fvjp._ops.elementwise.powers import rsqrt, square
 from fvjp._ops.layers.standardize import rescale, standardize
 from fvjp._ops.reductions.reducing import count
+from fvjp._ops.reductions.sums import mean
 
 
 def _check(input: Array, shape: Shape, **parameters: Array | None) -> None:
-    require_floating(input=input, **parameters)
+    (require_inexact if is_complex(input.dtype) else require_floating)(input=input, **parameters)
     for name, parameter in parameters.items():
         if parameter is None:
             continue
@@ -55,6 +60,9 @@ def _over_last_dims(
     lead = input.ndim - len(shape)
     weight, bias = _shaped((1,) * lead + shape, weight, bias)
     dims = tuple(range(lead, input.ndim))
+    if is_complex(input.dtype):  # Only `rms_norm` has them, and PyTorch's squares x, not |x|.
+        y = mul(input, rsqrt(add(mean(square(input), dims, keepdim=True), eps)))
+        return y if weight is None else mul(y, weight)
     return standardize(input, weight, bias, dims=dims, eps=eps, centre=centre)[0]
 
 
@@ -74,7 +82,7 @@ def layer_norm(
     return _over_last_dims(input, normalized_shape, weight, bias, eps, centre=True)
 
 
-@op
+@op(complex=True)
 def rms_norm(
     input: Array,
     normalized_shape: int | Sequence[int],
@@ -85,8 +93,9 @@ def rms_norm(
 
     Backward: that of `layer_norm`, without `mean(h)`.
     """
-    require_floating(input=input)
-    if weight is not None:  # PyTorch takes one of any float dtype here, unlike in the other norms.
+    require_inexact(input=input)
+    # PyTorch takes a weight of any float dtype here, unlike in the other norms.
+    if weight is not None and not is_complex(input.dtype):
         require_floating(weight=weight)
         weight = weight.astype(widened(input.dtype))
     eps = float(jnp.finfo(widened(input.dtype)).eps) if eps is None else eps

@@ -11,7 +11,7 @@ from fvjp._core import (
     Shape,
     op,
     require_between,
-    require_floating,
+    require_inexact,
     require_same_dtype,
 )
 from fvjp._ops.layers.dropout import dropout as drop
@@ -30,7 +30,7 @@ def _require_shape(name: str, x: Array | None, shape: Shape) -> None:
 def _sizes(input: Array, state: State, lead: Shape) -> tuple[int, int]:
     """The sizes of `h` and of each gate, for a state whose other dims must be `lead`."""
     h, c = state
-    require_floating(input=input)
+    require_inexact(input=input)
     require_same_dtype(input=input, h=h, c=c)
     for name, x in ({"hx": h} if c is None else {"hx[0]": h, "hx[1]": c}).items():
         if x.ndim == 0 or x.shape[:-1] != lead:
@@ -74,7 +74,7 @@ def _cell(cell: Cell, x: Array, state: State, **weights: Any) -> State:
     return step(from_x, from_h, *state, cell=cell)
 
 
-@op
+@op(complex=True)
 def gru_cell(
     input: Array,
     hx: Array,
@@ -90,7 +90,7 @@ def gru_cell(
     return _cell(GRU, input, (hx, None), w_ih=w_ih, w_hh=w_hh, b_ih=b_ih, b_hh=b_hh)[0]
 
 
-@op
+@op(complex=True)
 def lstm_cell(
     input: Array,
     hx: Sequence[Array],
@@ -167,7 +167,7 @@ def _stack(
     return x.swapaxes(0, 1) if batch_first else x, stacked
 
 
-@op(check=lambda dropout: require_between("dropout", dropout, 0, 1))
+@op(check=lambda dropout: require_between("dropout", dropout, 0, 1), complex=True)
 def gru(
     input: Array,
     hx: Array,
@@ -194,7 +194,7 @@ def gru(
     return output, h
 
 
-@op(check=lambda dropout: require_between("dropout", dropout, 0, 1))
+@op(check=lambda dropout: require_between("dropout", dropout, 0, 1), complex=True)
 def lstm(
     input: Array,
     hx: Sequence[Array],

@@ -12,9 +12,11 @@ from fvjp._core import (
     broadcast_shapes,
     broadcasts_to,
     converted,
+    is_complex,
     larger,
     op,
     require_floating,
+    require_real,
     result_type,
     rule,
     widened,
@@ -101,7 +103,7 @@ def mse_loss(
     )
 
 
-@op
+@op(complex=True)
 def l1_loss(
     input: Array,
     target: Array,
@@ -116,6 +118,9 @@ def l1_loss(
     """
     _check_regression(input, target, weight)
     reduction = chosen_reduction(size_average, reduce, reduction)
+    require_real(weight=weight)
+    if is_complex(result_type(input, target)):
+        input, target = abs(sub(input, target)), jnp.asarray(0.0)
     return _loss(lambda x, t: abs(sub(x, t)), input, target, weight, reduction, mean_by_weight=True)
 
 

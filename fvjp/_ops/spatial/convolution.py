@@ -168,7 +168,7 @@ def _convolve_transposed(
     return batched_like(y, input, rank)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def conv1d(
     input: Array,
     weight: Array,
@@ -189,7 +189,7 @@ def conv1d(
     return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def conv2d(
     input: Array,
     weight: Array,
@@ -210,7 +210,7 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def conv3d(
     input: Array,
     weight: Array,
@@ -231,7 +231,7 @@ def conv3d(
     return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def conv_transpose1d(
     input: Array,
     weight: Array,
@@ -254,7 +254,7 @@ def conv_transpose1d(
     )
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def conv_transpose2d(
     input: Array,
     weight: Array,
@@ -277,7 +277,7 @@ def conv_transpose2d(
     )
 
 
-@op(overflow="estimated")
+@op(overflow="estimated", complex=True)
 def conv_transpose3d(
     input: Array,
     weight: Array,

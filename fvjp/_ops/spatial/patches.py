@@ -6,7 +6,7 @@ from jax import Array
 
 from fvjp._core import (
     op,
-    require_floating,
+    require_inexact,
 )
 from fvjp._ops.spatial.stencils import Stencil, resample
 from fvjp._ops.spatial.windows import (
@@ -28,10 +28,10 @@ def _cut(slide: Slide) -> Stencil:
 def _check(x: Array) -> None:
     require_entries(x.shape[1:])
     if x.dtype != bool:
-        require_floating(input=x)
+        require_inexact(input=x)
 
 
-@op(method="none")
+@op(method="none", complex=True)
 def unfold(
     input: Array, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Array:
@@ -52,7 +52,7 @@ def unfold(
     )
 
 
-@op
+@op(complex=True)
 def fold(
     input: Array,
     output_size: Sizes,
