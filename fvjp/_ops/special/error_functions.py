@@ -11,7 +11,7 @@ _LOG_ERF_SLOPE = math.log(2 / math.sqrt(math.pi))
 """The factor `2/√π` goes into the exponent, since `e^−x²` underflows before the product does."""
 
 
-@elementwise(lambda g, y, x: g * jnp.exp(_LOG_ERF_SLOPE - x * x))
+@elementwise(lambda g, y, x: g * jnp.exp(_LOG_ERF_SLOPE - x * x), aliases=["special.erf"])
 def erf(input: Array) -> Array:
     """The error function.
 
@@ -20,7 +20,7 @@ def erf(input: Array) -> Array:
     return lax.erf(input)
 
 
-@elementwise(lambda g, y, x: -g * jnp.exp(_LOG_ERF_SLOPE - x * x))
+@elementwise(lambda g, y, x: -g * jnp.exp(_LOG_ERF_SLOPE - x * x), aliases=["special.erfc"])
 def erfc(input: Array) -> Array:
     """`1 − erf(x)`, accurate for large `x`.
 
@@ -29,7 +29,7 @@ def erfc(input: Array) -> Array:
     return lax.erfc(input)
 
 
-@elementwise(lambda g, y, x: g * jnp.exp(y * y - _LOG_ERF_SLOPE))
+@elementwise(lambda g, y, x: g * jnp.exp(y * y - _LOG_ERF_SLOPE), aliases=["special.erfinv"])
 def erfinv(input: Array) -> Array:
     """The inverse of `erf`.
 

@@ -44,7 +44,7 @@ def _digamma(x: Array) -> Array:
     return jnp.where(x < 0, positive - math.pi * cotangent, positive)
 
 
-@elementwise(lambda g, y, x: g * _digamma(x))
+@elementwise(lambda g, y, x: g * _digamma(x), aliases=["special.gammaln"])
 def lgamma(input: Array) -> Array:
     """`log |Γ(x)|`.
 
