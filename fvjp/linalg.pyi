@@ -14,3 +14,7 @@ from fvjp._tensor.operand import Ints, Operand, Plain
 from fvjp._tensor.pytree import Tensor
 from fvjp._functions import _Selected
 
+@overload
+def matmul(input: Plain, other: Plain) -> Array: ...
+@overload
+def matmul(input: Operand, other: Operand) -> Tensor: ...
