@@ -40,7 +40,7 @@ lint: $(DEV)/ready
 	$(DEV)/bin/lint-imports
 
 bench: $(DEV)/ready
-	$(DEV)/bin/python -m benchmarks --write
+	$(DEV)/bin/python -m benchmarks --allocator kept default --write
 
 docs: $(DEV)/ready
 	$(DEV)/bin/mkdocs build --strict --quiet

@@ -1,79 +1,107 @@
 """Times fvjp, jitted JAX and PyTorch in turns. docs/speed.md gives the method."""
 
 import argparse
-import os
 import sys
 import time
-from collections.abc import Callable
-from functools import partial
+import traceback
+from collections.abc import Iterator
 
 from rich.console import Console
 
-from benchmarks import compare, eager, machine, page
-from benchmarks.growth import GROWTH
-from benchmarks.ops import CASES
-from benchmarks.steps import STEPS
-from benchmarks.tables import Figures, tables
-from benchmarks.targets import verdicts
-from benchmarks.workload import Row, Settings
+from benchmarks import load
+from benchmarks.jobs import PEERS, Failure, Job, Row, Settings
+from benchmarks.report import page, summary, tables
+from benchmarks.worker import Worker
 
-Measure = Callable[[Settings], list[Row]]
-
-SECTIONS: dict[str, dict[str, Measure]] = {
-    "ops": {name: partial(compare.measure, case) for name, case in CASES.items()},
-    "steps": {name: partial(compare.measure, case) for name, case in STEPS.items()},
-    "growth": dict(GROWTH),
-    "eager": {"eager": eager.measure},
-}
-EVERY = {name: measure for section in SECTIONS.values() for name, measure in section.items()}
+DTYPES = ("float32", "bfloat16")
 
 
-def selected(word: str) -> list[str]:
-    """The cases of a section, or the one of that name, or all that start with it."""
-    if word in SECTIONS:
-        return list(SECTIONS[word])
-    return [word] if word in EVERY else [name for name in EVERY if name.startswith(word)]
-
-
-def parse() -> argparse.Namespace:
-    listing = " ".join(f"{section}: {', '.join(cases)}." for section, cases in SECTIONS.items())
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=listing)
+def parse(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help="a section, a case or its start (default: all)")
-    add("--dtype", choices=["float32", "bfloat16"], default="float32")
-    add("--size", type=int, choices=[1, 2, 3], help="only this one of each op's sizes")
-    add("--turns", type=int, choices=range(1, 100), metavar="N", help="turns for each library")
-    add("--tiny", action="store_true", help="tiny sizes, whose times mean nothing")
+    add("cases", nargs="*", metavar="CASE", help="a case or its start, a group, or a file")
+    add("--list", action="store_true", help="name the cases, the groups and the files")
+    add("--dtype", nargs="+", choices=DTYPES, default=DTYPES)
+    sizes = "large, small or single for a model, 1, 2 or 3 for an op, or tiny, which means nothing"
+    add("--size", nargs="+", default=[], help=sizes)
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="whom to time beside fvjp")
+    allocators = "kept reuses freed pages, and default is glibc's as it comes"
+    add("--allocator", nargs="+", choices=["kept", "default"], default=["kept"], help=allocators)
+    add("--turns", type=int, choices=range(1, 100), metavar="N", help="turns for each contestant")
+    add("--busy", action="store_true", help="time even on a busy machine, as a trial")
     add("--write", action="store_true", help="store the figures and rewrite docs/speed.md")
-    options = parser.parse_args()
-    if unknown := [word for word in options.cases if not selected(word)]:
-        parser.error(f"there is no case {', '.join(unknown)}. {listing}")
-    if options.write and (options.tiny or options.size):
-        parser.error("--write publishes whole cases, so it takes neither --tiny nor --size")
+    add("--missing", action="store_true", help="skip what is stored, and sum up all of it")
+    options = parser.parse_args(arguments)
+    if options.write and (options.busy or "tiny" in options.size or {*options.peers} != {*PEERS}):
+        parser.error("--write publishes figures, so it takes no --busy, --peers or --size tiny")
     return options
 
 
-def main() -> None:
-    options = parse()
-    # On a GPU, JAX would take most of the memory before PyTorch has asked for any.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    machine.prepare()
-    settings = Settings(options.dtype, options.tiny, options.size, options.turns)
-    figures: Figures = {}
-    for name in dict.fromkeys(n for word in options.cases or SECTIONS for n in selected(word)):
+def _measured(
+    worker: Worker, jobs: list[Job], settings: Settings, failures: list[str]
+) -> Iterator[Row]:
+    for number, job in enumerate(jobs, 1):
         start = time.perf_counter()
-        figures[name] = EVERY[name](settings)
-        print(f"{name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
-        if options.write:  # Case by case, so that a run that is cut short keeps what it has.
-            page.store({name: figures[name]}, options.dtype)
+        try:
+            row = worker("benchmarks.compare:measure", job, settings)
+            for contestant in row.get("peak", ()):
+                with Worker(job.allocator) as alone:
+                    row["peak"][contestant] = alone("benchmarks.peak:peak_bytes", job, contestant)
+        except Exception as error:  # One case must not cost the rest of a long run.
+            if not isinstance(error, Failure):
+                traceback.print_exc()
+            failures.append(f"{job}: {error}")
+            print(failures[-1], file=sys.stderr)
+            if isinstance(error, load.Busy):
+                load.wait_until_idle(120)
+            continue
+        took = f"[{number}/{len(jobs)}, {time.perf_counter() - start:.0f} s]"
+        print(f"{took} {job}: {tables.milliseconds(row)}", file=sys.stderr)
+        yield row
+
+
+def run(options: argparse.Namespace) -> list[str]:
+    """Measures and prints. Returns what went wrong."""
+    settings = Settings(tuple(options.peers), options.turns, options.busy)
+    if not options.busy:
+        load.wait_until_idle(2)
+    rows: dict[Job, Row] = {}
+    failures: list[str] = []
+    for allocator in options.allocator:
+        with Worker(allocator) as worker:
+            selection = options.cases, options.size, options.dtype, allocator
+            if not (jobs := worker("benchmarks.catalogue:plan", *selection)):
+                raise Failure("None of these cases has that size and dtype.")
+            machine = worker("benchmarks.machine:describe")
+            store = page.Store(worker("benchmarks.machine:platform_name"), machine)
+            if options.missing:
+                rows |= {job: row for job, row in store.rows().items() if job in jobs}
+            for row in _measured(worker, [j for j in jobs if j not in rows], settings, failures):
+                rows[Job.of(row)] = row
+                if options.write:  # One by one, so that a run that is cut short keeps what it has.
+                    store.add(row)
     if options.write:
         page.rewrite()
 
-    console = Console(width=None if sys.stdout.isatty() else 160, markup=False)
-    console.print(f"{machine.describe()}, {options.dtype}", highlight=False)
-    for table in (*tables(figures).values(), verdicts(figures)):
+    console = Console(width=None if sys.stdout.isatty() else 200, markup=False, highlight=False)
+    console.print(machine)
+    every = [*rows.values()]
+    for title, table in (tables.by_group(every) | {"in all": summary.means(every)}).items():
         if table.rows:
-            console.print(table)
+            console.print(title, table)
+    return failures
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = parse(arguments)
+    try:
+        if options.list:
+            with Worker("default") as worker:
+                print(worker("benchmarks.catalogue:listing"))
+        elif failures := run(options):
+            raise Failure("\n".join(["Not measured:", *failures]))
+    except Failure as failure:
+        sys.exit(str(failure))
 
 
 if __name__ == "__main__":

@@ -1,30 +1,50 @@
-"""Measures a case in all three libraries."""
+"""Measures one job."""
 
-from benchmarks import machine
-from benchmarks.runs import checked_runs
+import gc
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks import load, machine
+from benchmarks.agreement import checked_runs
+from benchmarks.catalogue import cases
+from benchmarks.jobs import PEERS, Job, Row, Settings
 from benchmarks.timing import in_turns
-from benchmarks.workload import Case, Row, Settings, Workload
 
 
-def measure(case: Case, settings: Settings) -> list[Row]:
-    sizes = [case.tiny] if settings.tiny else case.sizes
-    if settings.size is not None and len(sizes) > 1:
-        sizes = [sizes[settings.size - 1]]
-    return [_row(case.at(size), settings.dtype, settings.turns or case.turns) for size in sizes]
+def measure(job: Job, settings: Settings) -> Row:
+    machine.prepare()
+    jax.clear_caches()  # Or an op traced for an earlier job would compile sooner.
+    gc.collect()  # The last job's arrays go before this one's are made.
+    case = cases()[job.case]
+    workload = case.at(job.size)
+    names = [name for name in workload.contestants if name in settings.peers or name not in PEERS]
+    runs = checked_runs(workload, job.dtype, names)
+
+    row: Row = asdict(job) | {"label": workload.size}
+    for name, run in runs.items():
+        for kind, cost in run.costs.items():
+            row.setdefault(kind, {})[name] = cost
+    if case.peak_memory:
+        row["peak"] = dict.fromkeys(names)  # For the command to fill in, from other processes.
+    calls = {name: run.call for name, run in runs.items() if run.call}
+    row["seconds"] = _timed(partial(in_turns, calls, settings.turns), settings)
+    if workload.flops or workload.elements_moved:
+        rates = _rates(job.dtype, settings)
+        moved = workload.elements_moved * jnp.dtype(job.dtype).itemsize
+        row["rates"] = asdict(rates)
+        row["floor"] = {"products": workload.flops / rates.flops, "memory": moved / rates.bytes}
+    return row
 
 
-def _row(workload: Workload, dtype: str, turns: int) -> Row:
-    runs, pytorch = checked_runs(workload, dtype)
-    limits = machine.limits(dtype)
-    return {
-        "size": workload.size,
-        "seconds": in_turns({**runs, "torch": pytorch}, turns),
-        "compile": {name: run.compile_seconds for name, run in runs.items()},
-        "temporary": {name: run.temporary_bytes for name, run in runs.items()},
-        "saved": {name: run.saved_bytes() for name, run in runs.items()}
-        | {"torch": pytorch.saved_bytes},
-        "floor": {
-            "products": workload.flops / limits.flops_per_second,
-            "memory": runs["fvjp"].least_bytes_moved() / limits.bytes_per_second,
-        },
-    }
+@cache
+def _rates(dtype: str, settings: Settings) -> machine.Rates:
+    return _timed(partial(machine.rates, dtype), settings)
+
+
+def _timed(timing: Callable[[], Any], settings: Settings) -> Any:
+    return timing() if settings.may_be_busy else load.undisturbed(timing, attempts=3)

@@ -9,12 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import fvjp
-from benchmarks.runs import check
-from benchmarks.timing import in_turns
-from benchmarks.workload import Row, Settings
-
-CALLS_AT_ONCE = 50
-"""Dispatch is asynchronous, so a loop waits only for its last result."""
+from benchmarks.jobs import CALLS_AT_ONCE
+from benchmarks.workload import Case, Random, Run, Workload, normal
 
 Call = Callable[[Any, Any], Any]
 """Of a small matrix and a few indices."""
@@ -33,26 +29,26 @@ CALLS: dict[str, tuple[Call, Call]] = {
 }
 
 
-def _repeat(call: Call, x: Any, indices: Any) -> None:
-    for _ in range(CALLS_AT_ONCE):
-        y = call(x, indices)
-    jax.block_until_ready(y)
+def _started(call: Call, x: Any, box: Callable[[Any], Any], dtype: str) -> Run:
+    x, indices = box(jnp.asarray(x, dtype)), jnp.array([5, 0, 5])
+
+    def repeat() -> Any:
+        for _ in range(CALLS_AT_ONCE):
+            y = call(x, indices)
+        return jax.block_until_ready(y)
+
+    return Run(repeat, [np.asarray(repeat())])
 
 
-def measure(settings: Settings) -> list[Row]:
-    x = jnp.asarray(np.random.default_rng(0).standard_normal((8, 8)), settings.dtype)
-    indices = jnp.array([5, 0, 5])
-    rows = []
-    for name, (ours, theirs) in CALLS.items():
-        versions = {
-            "fvjp": (ours, x, indices),
-            "tensor": (ours, fvjp.Tensor(x), indices),
-            "jax": (theirs, x, indices),
-        }
-        results = {key: np.asarray(f(*args), np.float64) for key, (f, *args) in versions.items()}
-        for key in ("fvjp", "tensor"):
-            check(name, [results[key]], [results["jax"]], 8 * float(jnp.finfo(x.dtype).eps))
-        loops = {key: partial(_repeat, *version) for key, version in versions.items()}
-        seconds = in_turns(loops, settings.turns or 3)
-        rows.append({"size": name, "seconds": {k: t / CALLS_AT_ONCE for k, t in seconds.items()}})
-    return rows
+def eager_call(rng: Random, name: str) -> Workload:
+    (ours, theirs), x = CALLS[name], normal(rng, 8, 8)
+    contestants = {
+        "fvjp": partial(_started, ours, x, jnp.asarray),
+        "tensor": partial(_started, ours, x, fvjp.Tensor),
+        "jax": partial(_started, theirs, x, jnp.asarray),
+    }
+    return Workload(name, contestants, oracle="jax")
+
+
+_SIZES = {str(number): (name,) for number, name in enumerate(CALLS, 1)}
+CASES = {"eager_call": Case("dispatch", eager_call, _SIZES, ("index_select",), ("float32",))}

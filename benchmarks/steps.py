@@ -1,123 +1,184 @@
-"""Whole steps: the loss of each model in examples/, and every parameter's gradient."""
+"""A model's training step with AdamW, and its inference, in each of the three libraries."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+import optax
 
-from benchmarks import jax_models, torch_models
-from benchmarks.workload import Case, Random, Version, Workload, label, normal
-from examples import digits, gpt2, resnet
-from fvjp import Tensor
+import fvjp
+from benchmarks.jax_runs import to_jax
+from benchmarks.libraries import in_fvjp, in_jax
+from benchmarks.libraries.counting import Counting
+from benchmarks.models.parts import Mode, Model
+from benchmarks.workload import Case, Contestant, Program, Random, Run, Workload
 
-RELU_TOLERANCE = 0.03
-"""Rounding moves a few of the millions of inputs to ReLU across 0, which changes the gradient."""
-
-
-def _shapes(make: Callable[[jax.Array], Any]) -> Any:
-    tree = jax.eval_shape(make, jax.random.key(0))
-    return jax.tree.map(lambda x: x.data, tree, is_leaf=lambda x: isinstance(x, Tensor))
-
-
-def _draw(rng: Random, shapes: Any) -> Any:
-    """Parameters at a trained model's scale. No bias is 0, so that the check would miss none."""
-
-    def draw(path: Any, x: Any) -> Any:
-        is_a_scale = x.ndim == 1 and path[-1].key.endswith(("weight", "running_var"))
-        return 0.02 * normal(rng, *x.shape) + is_a_scale
-
-    return jax.tree.map_with_path(draw, shapes)
+LEARNING_RATE, WEIGHT_DECAY = 1e-5, 0.01
+"""A low rate, so that the model does not learn its one batch while it is timed."""
+DROPOUT_TOLERANCE = 0.5
+"""Each library draws other masks, so only the losses can be compared, and only roughly."""
+ADAMW = optax.adamw(LEARNING_RATE, weight_decay=WEIGHT_DECAY)
 
 
-def _on_tensors(loss: Callable[..., Tensor]) -> Callable[..., jax.Array]:
-    return lambda *args: loss(*jax.tree.map(Tensor, args)).data
+def _tensors(tree: Any, dtype: str) -> Any:
+    return jax.tree.map(fvjp.Tensor, to_jax(tree, dtype))
 
 
-def _channels_last(
-    loss: Callable[..., Any], params: Any, images: Any, labels: Any, pooled: tuple[int, int]
-) -> Version:
-    """The same model in JAX's layout. Its last linear layer reads a `pooled` image, flattened."""
-
-    def to_jax(w: Any) -> Any:
-        if w.ndim == 2:
-            return w.reshape(len(w), -1, *pooled).transpose(2, 3, 1, 0).reshape(-1, len(w))
-        return w.transpose(2, 3, 1, 0) if w.ndim == 4 else w
-
-    def to_pytorch(w: Any) -> Any:
-        if w.ndim == 2:
-            return w.reshape(*pooled, -1, w.shape[1]).transpose(3, 2, 0, 1).reshape(w.shape[::-1])
-        return w.transpose(3, 2, 0, 1) if w.ndim == 4 else w
-
-    batch = images.transpose(0, 2, 3, 1), labels
-    return Version(loss, (jax.tree.map(to_jax, params),), batch, partial(jax.tree.map, to_pytorch))
+def _channels_last(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.transpose(0, 2, 3, 1) if x.ndim == 4 else x for x in inputs)
 
 
-def resnet18(
-    rng: Random, batch: int, side: int, config: resnet.Config = resnet.RESNET18
-) -> Workload:
-    params, stats = _draw(rng, _shapes(partial(resnet.random_params, config=config)))
-    data = normal(rng, batch, 3, side, side), rng.integers(config.num_classes, size=batch)
-    ours = _on_tensors(lambda p, x, labels, stats: resnet.loss(p, x, labels, stats, config)[0])
+def _loss_and_gradients(model: Model, loss: Any, first_moments: Any) -> list[Any]:
+    """After one step, AdamW's first moments are a tenth of the gradients."""
+    return [loss] if model.has_dropout else [loss, *jax.tree.leaves(first_moments)]
+
+
+def _fvjp_step(model: Model, dtype: str) -> Program:
+    def loss(params: Any, inputs: Any, targets: Any, model_state: Any, key: jax.Array) -> Any:
+        mode = Mode(True, dict(model_state), key)
+        return model.loss(in_fvjp, params, mode, inputs, targets), mode.statistics
+
+    def results(output: Any) -> Any:
+        return _loss_and_gradients(model, output[1], output[0].opt_state[0].mu)
+
+    params, statistics = _tensors((model.params, model.statistics), "float32")
+    state = fvjp.TrainState.create(params, ADAMW, model_state=statistics)
+    precision: dict[str, Any] = {} if dtype == "float32" else {"compute_dtype": jnp.dtype(dtype)}
+    step = fvjp.train_step(loss, ADAMW, donate=True, **precision)
+    batch = _tensors((model.inputs, model.targets), dtype)
+    return Program(step, (state, *batch), results, is_a_step=True)
+
+
+def _jax_step(model: Model, dtype: str) -> Program:
+    def loss(params: Any, statistics: Any, key: jax.Array, *batch: Any) -> Any:
+        mode = Mode(True, dict(statistics), key)
+        return model.loss(in_jax, optax.tree.cast(params, dtype), mode, *batch), mode.statistics
+
+    @partial(jax.jit, donate_argnums=0)
+    def step(state: Any, *batch: Any) -> Any:
+        params, opt_state, statistics, key = state
+        key, drawn = jax.random.split(key)
+        differentiated = jax.value_and_grad(loss, has_aux=True)
+        (value, statistics), grads = differentiated(params, statistics, drawn, *batch)
+        updates, opt_state = ADAMW.update(grads, opt_state, params)
+        return (optax.apply_updates(params, updates), opt_state, statistics, key), value
+
+    def results(output: Any) -> Any:
+        first_moments = in_jax.to_pytorchs_layout(jax.device_get(output[0][1][0].mu))
+        return _loss_and_gradients(model, output[1], first_moments)
+
+    params = to_jax(in_jax.from_pytorchs_layout(model.params), "float32")
+    state = params, ADAMW.init(params), to_jax(model.statistics, "float32"), jax.random.key(0)
+    batch = to_jax((_channels_last(model.inputs), model.targets), dtype)
+    return Program(step, (state, *batch), results, is_a_step=True)
+
+
+def _torch_step(model: Model, way: str, dtype: str) -> Run:
+    from benchmarks import torch_runs
+    from benchmarks.libraries import in_torch
+
+    to_torch = partial(torch_runs.to_torch, channels_last=way != "eager")
+    params, statistics = to_torch((model.params, model.statistics), "float32")
+    inputs, targets = to_torch((model.inputs, model.targets), dtype)
+    run = torch_runs.training_step(
+        lambda: model.loss(in_torch, params, Mode(True, dict(statistics)), inputs, targets),
+        jax.tree.leaves(params),
+        dtype,
+        way,
+        lr=LEARNING_RATE,
+        weight_decay=WEIGHT_DECAY,
+    )
+    return Run(run.call, _loss_and_gradients(model, run.results[0], run.results[1:]))
+
+
+def _predictor(model: Model, ops: Any) -> Any:
+    return jax.jit(lambda params, stats, xs: model.predict(ops, params, Mode(False, stats), xs))
+
+
+def _fvjp_inference(model: Model, dtype: str) -> Program:
+    args = model.params, model.statistics, model.inputs
+    return Program(_predictor(model, in_fvjp), _tensors(args, dtype))
+
+
+def _jax_inference(model: Model, dtype: str) -> Program:
+    args = in_jax.from_pytorchs_layout(model.params), model.statistics, _channels_last(model.inputs)
+    return Program(_predictor(model, in_jax), to_jax(args, dtype))
+
+
+def _torch_inference(model: Model, way: str, dtype: str) -> Run:
+    from benchmarks import torch_runs
+    from benchmarks.libraries import in_torch
+
+    args = model.params, model.statistics, model.inputs
+    params, statistics, inputs = torch_runs.to_torch(args, dtype, way != "eager")
+    predict = partial(model.predict, in_torch, params, Mode(False, statistics), inputs)
+    return torch_runs.inference(predict, way)
+
+
+def _flops(model: Model, training: bool) -> int:
+    counted = []
+
+    def trace(params: Any, inputs: Any) -> None:
+        counted.append(ops := Counting(inputs))
+        if training:
+            mode = Mode(True, dict(model.statistics), jax.random.key(0))
+            model.loss(ops, params, mode, inputs, model.targets)
+        else:
+            model.predict(ops, params, Mode(False, model.statistics), inputs)
+
+    jax.eval_shape(trace, in_jax.from_pytorchs_layout(model.params), _channels_last(model.inputs))
+    return counted[0].forward_flops + training * counted[0].backward_flops
+
+
+def _pytorchs(start: Callable[..., Run], model: Model, compiles: bool) -> dict[str, Contestant]:
+    ways = ["eager", *["channels_last"] * (model.inputs[0].ndim == 4), *["compiled"] * compiles]
+    return {way: partial(start, model, way) for way in ways}
+
+
+def training(model: Model, compiles: bool = True) -> Workload:
+    ours: dict[str, Contestant] = {
+        "fvjp": partial(_fvjp_step, model),
+        "jax": partial(_jax_step, model),
+    }
     return Workload(
-        label(data[0].shape),
-        Version(ours, (params,), (*data, stats)),
-        _channels_last(partial(jax_models.resnet, layers=config.layers), params, *data, (1, 1)),
-        Version(partial(torch_models.resnet, layers=config.layers), (params,), data),
-        flops=batch * _resnet_flops(params, side),
-        tolerance=RELU_TOLERANCE if config == resnet.RESNET18 else Workload.tolerance,
-        has_relus=True,
+        model.size,
+        {**ours, **_pytorchs(_torch_step, model, compiles)},
+        tolerance=DROPOUT_TOLERANCE if model.has_dropout else model.tolerance,
+        negligible=0.01,  # A bias before a batch norm has no gradient.
+        flops=_flops(model, training=True),
     )
 
 
-def _resnet_flops(params: Any, side: int) -> int:
-    """For one image. The first convolution takes two products, as the image needs no gradient."""
-    total = 4 * params["conv1.weight"].size * (side // 2) ** 2 + 6 * params["fc.weight"].size
-    for name, w in params.items():
-        if name.startswith("layer") and w.ndim == 4:
-            stage = int(name.removeprefix("layer").partition(".")[0])
-            total += 6 * w.size * (side // 2 ** (stage + 1)) ** 2
-    return total
+def inference(model: Model) -> Workload:
+    ours: dict[str, Contestant] = {
+        "fvjp": partial(_fvjp_inference, model),
+        "jax": partial(_jax_inference, model),
+    }
+    contestants = {**ours, **_pytorchs(_torch_inference, model, compiles=False)}
+    return Workload(model.size, contestants, flops=_flops(model, training=False))
 
 
-def distilgpt2(
-    rng: Random, batch: int, length: int, config: gpt2.Config = gpt2.DISTILGPT2
-) -> Workload:
-    params = _draw(rng, _shapes(partial(gpt2.random_params, config=config)))
-    arrays = (params,), (rng.integers(config.vocab_size, size=(batch, length)),)
-    sizes: dict[str, Any] = {"layers": config.n_layer, "heads": config.n_head}
-    # For each token: 12 square matrices a layer, the head, and half of the scores twice.
-    products = config.n_embd * (config.n_layer * (12 * config.n_embd + length) + config.vocab_size)
-    return Workload(
-        f"{label((batch, length))} tokens",
-        Version(_on_tensors(partial(gpt2.loss, config=config)), *arrays),
-        Version(partial(jax_models.gpt2, **sizes), *arrays),
-        Version(partial(torch_models.gpt2, **sizes), *arrays),
-        flops=6 * batch * length * products,
-    )
+def cases(
+    name: str, build: Callable[..., Model], *, large: Any, small: Any, single: Any, tiny: Any
+) -> dict[str, Case]:
+    """`build(rng, *size)` gives the model. `single` is a size with a batch of one.
 
+    Only the two sizes of training meet `torch.compile`, which takes a minute for each.
+    """
 
-def digits_network(rng: Random, batch: int) -> Workload:
-    params = _draw(rng, _shapes(digits.random_params))
-    data = rng.random((batch, 1, 8, 8), np.float32), rng.integers(10, size=batch)
-    conv1, conv2, fc = (params[name]["weight"].size for name in ("conv1", "conv2", "fc"))
-    return Workload(
-        label(data[0].shape),
-        Version(_on_tensors(digits.loss), (params,), data),
-        _channels_last(jax_models.digits, params, *data, (4, 4)),
-        Version(torch_models.digits, (params,), data),
-        flops=batch * (8 * 8 * (4 * conv1 + 6 * conv2) + 6 * fc),
-        tolerance=RELU_TOLERANCE if batch >= digits.BATCH_SIZE else Workload.tolerance,
-        has_relus=True,
-    )
+    def of(workload: Callable[[Model], Workload]) -> Callable[..., Workload]:
+        def built(rng: Random, *size: Any) -> Workload:
+            return workload(build(rng, *size))
 
+        return built
 
-_TINY_RESNET = resnet.Config(layers=(1, 1), width=4, num_classes=5)
-_TINY_GPT2 = gpt2.Config(vocab_size=23, n_positions=8, n_embd=12, n_layer=1, n_head=3)
-
-STEPS = {
-    "resnet18": Case(resnet18, [(8, 224)], tiny=(2, 16, _TINY_RESNET)),
-    "distilgpt2": Case(distilgpt2, [(2, 1024)], tiny=(2, 7, _TINY_GPT2), turns=3),
-    "digits": Case(digits_network, [(digits.BATCH_SIZE,)], tiny=(2,)),
-}
+    alone = of(partial(training, compiles=False))
+    return {
+        name: Case("training", of(training), {"large": large, "small": small}, tiny),
+        f"{name}_batch_1": Case("batch_1", alone, {"single": single}, tiny),
+        f"{name}_inference": Case(
+            "inference", of(inference), {"large": large, "single": single}, tiny
+        ),
+    }

@@ -1,62 +1,79 @@
-"""What is measured: one computation, written in three libraries."""
+"""What is measured: one computation, and each contestant's way to run it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-Row = dict[str, Any]
-"""The figures of one size, in seconds and bytes, as they are stored."""
 Shape = tuple[int, ...]
 Random = np.random.Generator
 
 
 @dataclass(frozen=True)
-class Settings:
-    dtype: str = "float32"
-    tiny: bool = False
-    size: int | None = None
-    """Which one of an op's sizes to run, from 1."""
-    turns: int | None = None
+class Run:
+    """A contestant that has run once, and is ready to be timed."""
+
+    call: Callable[[], object] | None
+    """Returns only when its work is done. `None` for a program that is only compiled."""
+    results: list[Any] = field(default_factory=list)
+    """Of the first call, as NumPy arrays in PyTorch's layout: the result, then any gradients."""
+    costs: dict[str, float] = field(default_factory=dict)
+    """Figures other than its time, in seconds and bytes."""
 
 
 @dataclass(frozen=True)
-class Version:
-    """`function(*varied, *fixed)`, differentiated by `varied`. Both are pytrees of NumPy arrays."""
+class Program:
+    """A contestant in JAX, which is yet to be compiled."""
 
-    function: Callable[..., Any]
-    varied: tuple[Any, ...]
-    fixed: tuple[Any, ...] = ()
-    restore: Callable[[Any], Any] = lambda grads: grads
-    """Brings the gradients into PyTorch's layout for the check. It is not timed."""
+    jitted: Any
+    args: tuple[Any, ...]
+    """Shapes in place of arrays have the program compiled and never run."""
+    results: Callable[[Any], Any] = lambda output: output
+    """From what it returns to a pytree of `Run.results`."""
+    is_a_step: bool = False
+    """Whether the first thing that it returns is its next first argument."""
+    saved_bytes: Callable[[], int] | None = None
+
+
+Contestant = Callable[[str], Run | Program]
+"""Of a dtype's name."""
 
 
 @dataclass(frozen=True)
 class Workload:
     size: str
-    fvjp: Version
-    jax: Version
-    torch: Version
-    flops: int = 0
-    """In the matrix products of the forward and the backward pass."""
+    contestants: Mapping[str, Contestant]
+    """`fvjp`, and those of `PEERS` that apply."""
+    oracle: str | None = "eager"
+    """The contestant with which the others must agree."""
     tolerance: float = 1e-4
-    """On the relative error of the result and of each gradient, in float32."""
-    has_relus: bool = False
+    """On the relative error of each result, in float32."""
+    negligible: float = 0
+    """A gradient below this share of the largest is rounding noise, and is judged on that scale."""
+    flops: int = 0
+    """In its matrix products."""
+    elements_moved: int = 0
+    """Each argument read once, and each result written once."""
 
 
 @dataclass(frozen=True)
 class Case:
     """`build(rng, *size)` gives the workload of a size."""
 
+    group: str
+    """The cases of a group share a table and a geometric mean."""
     build: Callable[..., Workload]
-    sizes: Sequence[tuple[Any, ...]]
+    sizes: Mapping[str, tuple[Any, ...]]
+    """By name. The first is the main one."""
     tiny: tuple[Any, ...]
-    """A size that only shows that the versions agree."""
-    turns: int = 9
+    """A size that only shows that the contestants agree."""
+    dtypes: tuple[str, ...] = ("float32", "bfloat16")
+    peak_memory: bool = False
+    """Whether to run each contestant in a process of its own too, for that process's peak."""
 
-    def at(self, size: tuple[Any, ...]) -> Workload:
-        return self.build(np.random.default_rng(0), *size)
+    def at(self, size: str) -> Workload:
+        return self.build(np.random.default_rng(0), *{**self.sizes, "tiny": self.tiny}[size])
 
 
 def normal(rng: Random, *shape: int) -> Any:

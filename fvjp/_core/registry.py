@@ -35,7 +35,6 @@ class Declaration:
     variants: Variants
     creates: bool
     takes_complex: bool = False
-    remedy: str = ""
 
 
 DECLARATIONS: dict[str, Declaration] = {}
@@ -54,7 +53,6 @@ def op(
     aliases: Sequence[str] = (),
     method: Method | None = None,
     variants: Variants = (),
-    remedy: str = "",
     **staging: Unpack[Staging],
 ) -> Callable[[F], F]: ...
 def op(
@@ -65,7 +63,6 @@ def op(
     aliases: Sequence[str] = (),
     method: Method | None = None,
     variants: Variants = (),
-    remedy: str = "",
     **staging: Unpack[Staging],
 ) -> Any:
     """Make a function of arrays a public op.
@@ -78,7 +75,6 @@ def op(
         name: with its namespace, if it has one. By default the function's own.
         method: by default it is one, under each name without a namespace, if it takes a tensor
             first.
-        remedy: what `fvjp.checked` adds when the op's backward pass produces NaN.
     """
 
     def declare(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,8 +89,7 @@ def op(
         first = next(iter(inspect.get_annotations(function).values()))
         creates = staging.get("creates", False)
         kind = method or ("plain" if first is Array and not creates else "none")
-        takes_complex = staging.get("complex", False)
-        register(Declaration(public, names, kind, variants, creates, takes_complex, remedy))
+        register(Declaration(public, names, kind, variants, creates, staging.get("complex", False)))
         return public
 
     return declare if function is None else declare(function)

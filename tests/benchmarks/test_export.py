@@ -3,16 +3,15 @@
 import jax
 import pytest
 
-from benchmarks.ops import CASES
+from benchmarks.catalogue import cases
+
+OPS = [name for name, case in cases().items() if case.group in ("layers", "reductions")]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", OPS)
 def test_an_op_at_full_size_exports_for_both_platforms(name):
-    version = CASES[name].at(CASES[name].sizes[-1]).fvjp
-
-    def loss(varied, fixed):
-        return (version.function(*varied, *fixed) ** 2).sum()
-
-    exporter = jax.export.export(jax.jit(jax.grad(loss)), platforms=["cpu", "cuda"])
-    exported = exporter(version.varied, version.fixed)
-    assert [g.shape for g in exported.out_avals] == [x.shape for x in version.varied]
+    case = cases()[name]
+    program = case.at([*case.sizes][-1]).contestants["fvjp"]("float32")
+    exported = jax.export.export(program.jitted, platforms=["cpu", "cuda"])(*program.args)
+    varied, _, g = program.args
+    assert [x.shape for x in exported.out_avals] == [x.shape for x in jax.tree.leaves((g, varied))]

@@ -40,8 +40,7 @@ def to_torch(x):
 
 
 def flatten(result):
-    parts = result if isinstance(result, tuple | list) else [result]
-    return [part for part in parts if part is not None]
+    return list(result) if isinstance(result, tuple | list) else [result]
 
 
 def torch_function(sample, dtype=np.float64, op=None):

@@ -6,27 +6,32 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from benchmarks.ops import CASES
-from benchmarks.steps import STEPS
-from benchmarks.tables import Figures, speedup
+from benchmarks.jobs import Row
+from benchmarks.report.figures import speedup, where
 
 FASTER, SLOWER = "#2a78b5", "#d9822b"
 
 
-def draw(figures: Figures, path: Path) -> None:
-    def mean(name: str, library: str = "jax") -> float:
-        return statistics.geometric_mean(speedup(row, library) for row in figures[name])
+def draw(rows: list[Row], path: Path) -> None:
+    rows = where(rows, dtype="float32", allocator="kept")
 
-    steps = [name for name in STEPS if name in figures]
-    ops = sorted((name for name in CASES if name in figures), key=mean, reverse=True)
+    def speedups(name: str, peer: str) -> list[float]:
+        return [x for row in where(rows, case=name) if (x := speedup(row, peer))]
+
+    def by_speed(group: str) -> list[str]:
+        names = dict.fromkeys(row["case"] for row in where(rows, group=group))
+        return sorted(names, key=lambda name: -statistics.geometric_mean(speedups(name, "best")))
+
     # An empty line parts the whole steps from the ops.
-    places = {name: place for place, name in enumerate([*steps, "", *ops]) if name}
+    order = [*by_speed("training"), "", *by_speed("layers")]
+    places = {name: place for place, name in enumerate(order) if name}
 
     figure = Figure(figsize=(9, 1.5 + 0.24 * len(places)), layout="constrained")
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    for axes, (library, title) in zip(panels, {"jax": "jitted JAX", "torch": "PyTorch"}.items()):
+    for axes, (peer, title) in zip(panels, {"best": "PyTorch's best", "jax": "jitted JAX"}.items()):
         for name, place in places.items():
-            middle, each = mean(name, library), [speedup(row, library) for row in figures[name]]
+            each = speedups(name, peer)
+            middle = statistics.geometric_mean(each)
             axes.barh(place, middle - 1, 0.7, left=1, color=FASTER if middle >= 1 else SLOWER)
             if len(each) > 1:
                 axes.plot(each, [place] * len(each), ".", color="#222222", markersize=4)
@@ -44,12 +49,11 @@ def draw(figures: Figures, path: Path) -> None:
         axes.spines[:].set_visible(False)
     low, high = panels[0].get_xlim()
     panels[0].set_xlim(min(low, 0.45), max(high, 2.2))
-    names = [f"{name} step" if name in STEPS else name for name in places]
-    panels[0].set_yticks(list(places.values()), names)
+    panels[0].set_yticks(list(places.values()), list(places))
     panels[0].invert_yaxis()
     panels[0].margins(y=0.01)
     caption = (
-        "Forward plus backward. A bar is the geometric mean over sizes, and a dot is one size."
+        "Training steps and layers in float32. A dot is one size, and a bar their geometric mean."
     )
     figure.supxlabel(caption, fontsize=9)
     figure.savefig(path, dpi=130)

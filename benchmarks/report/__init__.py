@@ -1,0 +1,1 @@
+"""The figures for the terminal and for the manual. Nothing here imports JAX or PyTorch."""

@@ -1,1 +1,0 @@
-"""Random ops: draws, and layers that draw. Each takes a JAX random key."""
