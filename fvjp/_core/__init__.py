@@ -38,7 +38,7 @@ from fvjp._core.dtypes import (
     wide,
     widened,
 )
-from fvjp._core.faults import Fault, guarded
+from fvjp._core.faults import Fault, check_values, guarded
 from fvjp._core.indices import check_indices, poison
 from fvjp._core.kernel import kernel
 from fvjp._core.limits import MOST_PIECES, MOST_STEPS, require_at_most, require_size

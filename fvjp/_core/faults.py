@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
 from fvjp._core.dtypes import has_na, is_inexact
 from fvjp._core.watching import watcher
-from fvjp._jax import raise_if, run_checks
+from fvjp._jax import is_traced, raise_if, run_checks
 
 T = TypeVar("T")
 
@@ -24,6 +25,19 @@ class Fault(NamedTuple):
 
     where: Callable[[], Array]
     error: Exception
+
+
+def check_values(is_bad: Callable[..., Any], message: str, *operands: Any) -> Fault | None:
+    """Refuse operands where `is_bad` finds a fault. If one is traced, return the `Fault` instead.
+
+    `is_bad` gets NumPy's arrays for known values, so it is spelled with operators and methods.
+    """
+    if any(map(is_traced, operands)):
+        return Fault(lambda: is_bad(*map(jnp.asarray, operands)), ValueError(message))
+    with np.errstate(invalid="ignore"):  # NumPy warns of a comparison with NaN in bfloat16.
+        if is_bad(*map(np.asarray, operands)).any():
+            raise ValueError(message)
+    return None
 
 
 @contextmanager

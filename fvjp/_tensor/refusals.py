@@ -1,7 +1,7 @@
 """What to write in place of the parts of PyTorch that need a tape, mutation or a global seed."""
 
 _GRADIENTS = "there is no tape: `fvjp.grad(f)(x)` gives gradients, and `x.detach()` stops them"
-_RANDOM = "there is no global seed: draw from `jax.random` or `fvjp.init` with a key"
+_RANDOM = "there is no global seed: give each draw a key, as in `fvjp.randn(3, key=key)`"
 _TAPE = (
     "requires_grad",
     "requires_grad_",
@@ -16,10 +16,9 @@ _TAPE = (
     "inference_mode",
     "autograd",
 )
-_DRAWS = ("manual_seed", "rand", "randn", "randint", "randperm", "rand_like", "randn_like")
 _INSTEAD = {
     **dict.fromkeys(_TAPE, _GRADIENTS),
-    **dict.fromkeys((*_DRAWS, "multinomial", "bernoulli", "normal_", "uniform_"), _RANDOM),
+    **dict.fromkeys(("manual_seed", "Generator", "normal_", "uniform_", "bernoulli_"), _RANDOM),
     **dict.fromkeys(("from_numpy", "as_tensor"), "write `fvjp.tensor(data)`"),
     "zero_": "a Tensor never changes: write `x = fvjp.zeros_like(x)`",
     "fill_": "a Tensor never changes: write `x = fvjp.full_like(x, value)`",

@@ -50,11 +50,11 @@ def judge(call):
     if difference and difference.intended is None:
         return Verdict(str(call), call.error is not None, difference=difference.name)
     by_design = difference is not None and difference.intended is refusal
-    adapt = difference.adapt if difference else dict
+    adapt, rounded = (difference.adapt, difference.rounded) if difference else (dict, np.round)
     ours = call.function(lambda *args, **kwargs: OPS[call.op](*args, **adapt(kwargs)), to_jax)
     inputs = {"as given": call.arrays}
     if any(x.size for x in call.arrays):
-        inputs["on ties"] = [np.asarray(np.round(x)) for x in call.arrays]
+        inputs["on ties"] = [np.asarray(rounded(x)) for x in call.arrays]
 
     with jax.enable_x64(), warnings.catch_warnings(action="ignore"):
         wanted = pytorchs = _outcomes(call, call.pytorch, inputs)

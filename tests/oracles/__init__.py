@@ -40,7 +40,8 @@ def to_torch(x):
 
 
 def flatten(result):
-    return list(result) if isinstance(result, tuple | list) else [result]
+    parts = result if isinstance(result, tuple | list) else [result]
+    return [part for part in parts if part is not None]
 
 
 def torch_function(sample, dtype=np.float64, op=None):

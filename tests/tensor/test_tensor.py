@@ -166,7 +166,7 @@ def test_jnp_refuses_a_tensor_rather_than_use_its_own_gradient():
         ("x.requires_grad_()", r"fvjp\.grad"),
         ("fvjp.tensor(1.0, requires_grad=True)", r"fvjp\.grad"),
         ("fvjp.no_grad()", "detach"),
-        ("fvjp.randn(2)", "key"),
+        ("fvjp.manual_seed(2)", "key"),
     ],
 )
 def test_mutation_and_the_tape_fail_with_the_pure_form(code, advice):

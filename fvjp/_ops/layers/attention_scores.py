@@ -115,6 +115,11 @@ def _whole(x: Operands) -> Place:
     return Place(*map(jnp.arange, (math.prod(x.q.shape[:-2]), x.q.shape[-2], x.k.shape[-2])))
 
 
+def after_dropout(p: Array, dropout: Dropout) -> Array:
+    """All of a call's probabilities, dropped as `attention_forward` drops them."""
+    return _dropped(p, Place(*map(jnp.arange, (math.prod(p.shape[:-2]), *p.shape[-2:]))), dropout)
+
+
 @kernel
 def attention_forward(x: Operands, *, options: Options) -> tuple[Array, Normalizer]:
     return attend_at(_whole(x), x, options)

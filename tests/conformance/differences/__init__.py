@@ -5,6 +5,8 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from tests.conformance.calls import Call
 from tests.oracles import oracle
 
@@ -18,6 +20,8 @@ class Difference:
     """The function, in PyTorch, that fvjp must match. Where it raises, fvjp must refuse."""
     adapt: Callable[[dict], dict] = dict
     """The keywords for fvjp, given PyTorch's."""
+    rounded: Callable = np.round
+    """Puts an input onto ties."""
 
 
 def among(*ops):

@@ -10,10 +10,6 @@ from tests.conformance.calls import to_jax
 from tests.conformance.differences import Difference, among, refusal, spelled
 
 
-def _with_key(kwargs):
-    return {**kwargs, "key": jax.random.key(0)}
-
-
 def _with_dropout_key(kwargs):
     return {**kwargs, "dropout_key": jax.random.key(0)}
 
@@ -46,18 +42,6 @@ def _kept_by(op, *tensors, **options):
     """Which entries survive fvjp's draw. The two libraries' generators cannot be made to agree."""
     arrays, options = jax.tree.map(to_jax, (tensors, options))
     return torch.tensor(np.asarray(OPS[op](*arrays, **options)) != 0)
-
-
-def _dropout_with_fvjps_draw(call):
-    def dropout(input, p=0.5, training=True):
-        if not training or p in (0, 1):
-            return call.pytorch(input, p, training)
-        kept = _kept_by(call.op, torch.ones_like(input), **_with_key({"p": p}))
-        if call.op == "dropout2d":
-            kept = kept[(slice(None), slice(None), *[slice(1)] * (input.ndim - 2))]
-        return input * kept / (1 - p)
-
-    return dropout
 
 
 def _attention_with_fvjps_draw(call):
@@ -133,13 +117,6 @@ TABLE = [
         "`batch_norm` and `instance_norm` return them; PyTorch updates them in place.",
         among("batch_norm", "instance_norm"),
         spelled,
-    ),
-    Difference(
-        "dropout",
-        "The draw comes from `key`. Checked against PyTorch's formula on fvjp's draw.",
-        among("dropout", "dropout2d"),
-        _dropout_with_fvjps_draw,
-        adapt=_with_key,
     ),
     Difference(
         "attention's dropout",

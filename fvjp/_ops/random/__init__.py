@@ -1,0 +1,1 @@
+"""Random ops: draws, and layers that draw. Each takes a JAX random key."""
