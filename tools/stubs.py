@@ -67,6 +67,8 @@ def functions(namespace: str = "") -> str:
             signatures += _signatures(op, "Operand", "Tensor")
         lines += ["", *_definitions(name, signatures)]
     results = _importing_named_results() if namespace else _named_results()
+    if namespace == "linalg":
+        results += "from fvjp._core.errors import LinAlgError as LinAlgError\n"
     return _HEADER + results + "\n".join(lines) + "\n"
 
 

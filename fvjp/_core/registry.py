@@ -35,6 +35,7 @@ class Declaration:
     variants: Variants
     creates: bool
     takes_complex: bool = False
+    remedy: str = ""
 
 
 DECLARATIONS: dict[str, Declaration] = {}
@@ -53,6 +54,7 @@ def op(
     aliases: Sequence[str] = (),
     method: Method | None = None,
     variants: Variants = (),
+    remedy: str = "",
     **staging: Unpack[Staging],
 ) -> Callable[[F], F]: ...
 def op(
@@ -63,6 +65,7 @@ def op(
     aliases: Sequence[str] = (),
     method: Method | None = None,
     variants: Variants = (),
+    remedy: str = "",
     **staging: Unpack[Staging],
 ) -> Any:
     """Make a function of arrays a public op.
@@ -75,6 +78,7 @@ def op(
         name: with its namespace, if it has one. By default the function's own.
         method: by default it is one, under each name without a namespace, if it takes a tensor
             first.
+        remedy: what `fvjp.checked` adds when the op's backward pass produces NaN.
     """
 
     def declare(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -89,7 +93,8 @@ def op(
         first = next(iter(inspect.get_annotations(function).values()))
         creates = staging.get("creates", False)
         kind = method or ("plain" if first is Array and not creates else "none")
-        register(Declaration(public, names, kind, variants, creates, staging.get("complex", False)))
+        takes_complex = staging.get("complex", False)
+        register(Declaration(public, names, kind, variants, creates, takes_complex, remedy))
         return public
 
     return declare if function is None else declare(function)

@@ -8,6 +8,7 @@ from fvjp._jax.primitive import BatchDims, Call, Flat, Sparse, Target, Traced, j
 from fvjp._jax.raising import raise_if, run_checks
 from fvjp._jax.tracing import (
     default_matmul_precision,
+    everywhere,
     fill,
     is_differentiable,
     is_float,
@@ -31,6 +32,7 @@ __all__ = [
     "Traced",
     "convolve",
     "default_matmul_precision",
+    "everywhere",
     "fill",
     "is_differentiable",
     "is_float",

@@ -40,6 +40,18 @@ def is_key(x: Any) -> bool:
     return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
+@jax.custom_batching.custom_vmap
+def everywhere(mask: Array) -> Array:
+    """`mask.all()`, to choose a path by: under `vmap` it is one answer for the whole batch."""
+    return mask.all()
+
+
+@everywhere.def_vmap
+def _(size: int, mapped: list[bool], mask: Array) -> tuple[Array, bool]:
+    # `vmap` would turn a mapped `cond` into both its branches.
+    return everywhere(mask), False
+
+
 def default_matmul_precision() -> str | None:
     return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
 

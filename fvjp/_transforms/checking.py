@@ -12,6 +12,7 @@ from jax import Array
 from jax.experimental import checkify
 
 from fvjp._core import require_fit
+from fvjp._core.registry import DECLARATIONS
 from fvjp._core.watching import Run, watcher
 from fvjp._jax import BatchDims, Call, Sparse, is_differentiable, is_traced
 
@@ -43,7 +44,9 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 def _watch(name: str, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     # Braces would be read as fields of the check's message.
     place = f"{name} at {_users_line()}: ".replace("{", "{{").replace("}", "}}")
-    args, kwargs = _tapped((args, kwargs), place + "its backward pass produced NaN")
+    remedy = DECLARATIONS[name].remedy if name in DECLARATIONS else ""
+    produced = "; ".join(filter(None, ["its backward pass produced NaN", remedy]))
+    args, kwargs = _tapped((args, kwargs), place + produced)
     with watcher.paused(place):
         result = run(args, kwargs)
     spoiled, given = _has_nan(result), _has_nan((args, kwargs))

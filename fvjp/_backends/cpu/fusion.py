@@ -12,6 +12,7 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from fvjp._core.kernel import Kernel
+from fvjp._jax import everywhere
 
 _SHORTCUT_SIZE = 1 << 15
 """Below this many elements a pass costs microseconds, and a second formula only compile time."""
@@ -80,15 +81,3 @@ def shortcut(
         return quick
 
     return register
-
-
-@jax.custom_batching.custom_vmap
-def everywhere(mask: Array) -> Array:
-    """`mask.all()`, to choose a path by: under `vmap` it is one answer for the whole batch."""
-    return mask.all()
-
-
-@everywhere.def_vmap
-def _(size: int, mapped: list[bool], mask: Array) -> tuple[Array, bool]:
-    # `vmap` would turn a mapped `cond` into both its branches.
-    return everywhere(mask), False

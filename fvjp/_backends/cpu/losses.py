@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._backends.cpu.fusion import everywhere
+from fvjp._jax import everywhere
 from fvjp._ops.losses.logit_blocks import (
     Options,
     Rows,
