@@ -13,6 +13,7 @@ from fvjp._ops.creation.factories import Device
 from fvjp._tensor.operand import Ints, Operand, Plain
 from fvjp._tensor.pytree import Tensor
 from fvjp._functions import _Selected
+from fvjp._core.errors import LinAlgError as LinAlgError
 
 @overload
 def matmul(input: Plain, other: Plain) -> Array: ...
