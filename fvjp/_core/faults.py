@@ -13,7 +13,7 @@ from jax.experimental import checkify
 
 from fvjp._core.dtypes import has_na, is_inexact
 from fvjp._core.watching import watcher
-from fvjp._jax import is_traced, raise_if, run_checks
+from fvjp._jax import is_traced, raise_if, run_without_raising
 
 T = TypeVar("T")
 
@@ -56,9 +56,9 @@ def guarded(result: T, *faults: Fault | None) -> T:
     if is_inexact(y.dtype) or _is_inside_op.get():
         return result
     for fault in filter(None, faults):
-        if watcher.place.value or watcher.collects.value:
+        if watcher.place.value:
             checkify.check(~fault.where().any(), watcher.place.value + str(fault.error))
-        elif not has_na(y.dtype):
+        elif watcher.collects.value or not has_na(y.dtype):
             y = jnp.where(raise_if(fault.where().any(), fault.error), jnp.zeros((), y.dtype), y)
     return jax.tree.unflatten(tree, [y, *others])
 
@@ -71,7 +71,4 @@ def with_faults(function: Callable[[], T]) -> tuple[T, Array | None]:
     if watcher.place.value or watcher.hook.value:
         return function(), None
     with watcher.collects(True):
-        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)()
-
-    results, failed = run_checks(jaxpr)
-    return jax.tree.unflatten(jax.tree.structure(shapes), results), failed
+        return run_without_raising(function)

@@ -5,11 +5,13 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from fvjp._jax.convolution import convolve
 from fvjp._jax.meshes import vary_together, with_automatic_sharding
 from fvjp._jax.primitive import BatchDims, Call, Flat, Sparse, Target, Traced, jvp_of
-from fvjp._jax.raising import raise_if, run_checks
+from fvjp._jax.raising import raise_if, run_without_raising
+from fvjp._jax.tapping import Site, Taps
 from fvjp._jax.tracing import (
     default_matmul_precision,
     everywhere,
     fill,
+    is_concrete_type,
     is_differentiable,
     is_float,
     is_key,
@@ -19,6 +21,7 @@ from fvjp._jax.tracing import (
     min_dim,
     pick,
     prune,
+    trimmed,
     zeros_of,
 )
 
@@ -27,13 +30,16 @@ __all__ = [
     "Call",
     "ClosedJaxpr",
     "Flat",
+    "Site",
     "Sparse",
+    "Taps",
     "Target",
     "Traced",
     "convolve",
     "default_matmul_precision",
     "everywhere",
     "fill",
+    "is_concrete_type",
     "is_differentiable",
     "is_float",
     "is_key",
@@ -46,7 +52,8 @@ __all__ = [
     "pick",
     "prune",
     "raise_if",
-    "run_checks",
+    "run_without_raising",
+    "trimmed",
     "vary_together",
     "with_automatic_sharding",
     "zeros_of",

@@ -1,16 +1,19 @@
 """An error from inside a compiled program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental import checkify
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import PartitionSpec
 
 from fvjp._jax.meshes import automatic_mesh
 from fvjp._jax.primitive import BatchDims, Call, Flat, Target
+from fvjp._jax.tapping import Taps
+from fvjp._jax.tracing import trimmed
+
+T = TypeVar("T")
 
 
 def raise_if(bad: Array, error: Exception) -> Array:
@@ -55,9 +58,17 @@ class _Raise(Call):
         return [jnp.broadcast_to(raise_if(args[0].any(), self._error), args[0].shape)]
 
 
-def run_checks(jaxpr: ClosedJaxpr) -> tuple[list[Array], Array | None]:
-    """The results of a jaxpr without inputs, and whether a `checkify.check` in it failed."""
-    if not any(type(effect).__name__ == "ErrorEffect" for effect in jaxpr.effects):
-        return jaxpr_as_fun(jaxpr)(), None
-    error, results = checkify.checkify(jaxpr_as_fun(jaxpr))()
-    return results, jnp.stack([jnp.any(failed) for failed in error._pred.values()]).any()
+def run_without_raising(function: Callable[[], T]) -> tuple[T, Array | None]:
+    """`function()`, and whether a `raise_if` in it would have stopped it, or `None` if it has none.
+
+    One inside a function with a rule of its own still stops the program.
+    """
+    # The second call finds this trace in `jit`'s cache, and splices its equations in.
+    jitted, taps = jax.jit(function, inline=True), Taps(_Raise)
+    jaxpr, shapes = jax.make_jaxpr(lambda: jitted(), return_shape=True)()
+    if not taps.sites(jaxpr):
+        return jitted(), None
+    jaxpr, _ = trimmed(jaxpr, [True] * len(jaxpr.out_avals))
+    results, found = taps.run(jaxpr, [], [None] * len(taps.sites(jaxpr)))
+    failed = jnp.array([bad.any() for bad in found], bool).any()
+    return jax.tree.unflatten(jax.tree.structure(shapes), results), failed

@@ -1,6 +1,7 @@
 """Questions about traced values, and the flat lists in which JAX hands them around."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -25,6 +26,12 @@ def is_symbolic(size: Any) -> bool:
 def is_traced(x: Any) -> bool:
     """Whether `x` stands for a value that is not known yet."""
     return isinstance(x, jax.core.Tracer)
+
+
+@cache
+def is_concrete_type(kind: type) -> bool:
+    """Whether a class's instances are JAX arrays with values. `isinstance` takes much longer."""
+    return issubclass(kind, Array) and not issubclass(kind, jax.core.Tracer)
 
 
 def is_float(x: Any) -> bool:
@@ -61,9 +68,14 @@ def zeros_of(aval: Any) -> Array:
 
 
 def prune(jaxpr: ClosedJaxpr, wanted: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
-    """The part of `jaxpr` that the wanted results need, and which inputs that part reads."""
+    """`trimmed`, for a rule's forward or backward, which outlives the trace that it was made in."""
     if any(map(is_traced, jaxpr.consts)):
         raise TypeError("a rule closes over a traced array; pass that array as an argument")
+    return trimmed(jaxpr, wanted)
+
+
+def trimmed(jaxpr: ClosedJaxpr, wanted: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
+    """The part of `jaxpr` that the wanted results need, and which inputs that part reads."""
     pruned, read = pe.dce_jaxpr(jaxpr.jaxpr, list(wanted))
     return ClosedJaxpr(pruned, jaxpr.consts), read
 
