@@ -25,7 +25,7 @@ test-newest:
 	.ci/use-installed $(NEWEST)
 	$(NEWEST)/bin/python $(PIP) install "$$(ls $(NEWEST)/dist/*.whl)[test]"
 	$(NEWEST)/bin/pytest -q -n logical --dist worksteal \
-		tests/core tests/nn tests/tensor tests/transforms tests/test_checked.py tests/test_train.py
+		tests/core tests/nn tests/tensor tests/transforms tests/test_checked.py tests/train
 
 test-models: $(DEV)/ready
 	$(DEV)/bin/pytest -q -m models

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-from jax.tree_util import keystr
+import numpy as np
+from jax.tree_util import GetAttrKey, keystr
 
 from fvjp._core import Box
 from fvjp.weights.leaves import Stored, restore_like
@@ -36,6 +37,7 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 def filled(like: Any, stored: Mapping[str, Stored], source: str) -> Any:
     """`like`, with each leaf replaced by the stored value of its name."""
     wanted = named_leaves(like)
+    stored = {**_defaults(like), **stored}
     problems = [
         f"{kind} {_listed(names)}"
         for kind, names in (
@@ -48,6 +50,20 @@ def filled(like: Any, stored: Mapping[str, Stored], source: str) -> Any:
         raise ValueError(f"{source} {', and '.join(problems)}")
     leaves = [restore_like(stored[name], leaf, name) for name, leaf in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(like, is_leaf=is_box), leaves)
+
+
+def _defaults(like: Any) -> dict[str, Stored]:
+    """Values for the fields that a class lists in `DEFAULTS_ON_LOAD`, which a file may lack."""
+
+    def has_defaults(node: Any) -> bool:
+        return hasattr(type(node), "DEFAULTS_ON_LOAD")
+
+    return {
+        name_of([*path, GetAttrKey(field)]): Stored(np.full(np.shape(getattr(node, field)), value))
+        for path, node in jax.tree.leaves_with_path(like, is_leaf=has_defaults)
+        if has_defaults(node)
+        for field, value in node.DEFAULTS_ON_LOAD.items()
+    }
 
 
 def _listed(names: list[str]) -> str:

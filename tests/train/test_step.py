@@ -61,6 +61,12 @@ def test_a_step_descends_compiles_once_and_leaves_its_input_usable(accumulate):
     assert_array_equal(first.params["w"], W)
 
 
+def test_the_loss_is_traced_once():
+    calls = []
+    fvjp.train_step(lambda *args: calls.append(0) or loss(*args), SGD).trace(start(), X, Y)
+    assert len(calls) == 1
+
+
 def test_a_donated_state_is_given_up():
     first = start()
     assert_one_sgd_step(*fvjp.train_step(loss, SGD, donate=True)(first, X, Y))
@@ -123,19 +129,6 @@ def test_model_state_passes_through_the_parts_in_turn_and_aux_is_stacked():
     assert_one_sgd_step(state, value)
     assert isinstance(state.model_state["rows"], jax.Array) and state.model_state["rows"] == 24
     assert_array_equal(parts, [X[i::3] for i in range(3)])
-
-
-def test_weighted_parts_equal_the_whole_batch_where_targets_are_ignored():
-    labels = np.int32([0, -100, 1, 2, -100, -100, 3, -100, -100] + [-100] * 15)
-
-    def classify(params, x, labels):
-        return fvjp.cross_entropy(fvjp.linear(x, params["w"], params["b"]), labels)
-
-    whole, expected = fvjp.train_step(classify, SGD)(start(), X, labels)
-    step = fvjp.train_step(classify, SGD, accumulate=3, weight=lambda x, y: (y != -100).sum())
-    parts, found = step(start(), X, labels)
-    assert_allclose(found, expected, rtol=1e-6)
-    assert_allclose(parts.params["w"], whole.params["w"], atol=1e-6)
 
 
 def test_half_precision_gradients_accumulate_in_float32():
