@@ -45,13 +45,14 @@ class Pair:
     result_count: int
     fold: Callable[[Sequence[Array], BatchDims], Sequence[Array] | None]
     """The results for a batch of arguments, or `None` to leave that to `vmap`."""
+    is_inexact: Callable[..., Array] | None
 
 
 class Application(Traced):
     """The results of a pair's forward, and those of its by-products that are `kept`."""
 
     def __init__(self, pair: Pair, kept: Sequence[bool] | None = None) -> None:
-        self.pair, self.source = pair, pair.source
+        self.pair, self.source, self.is_inexact = pair, pair.source, pair.is_inexact
         self.kept = kept or [False] * (len(pair.forward.out_avals) - pair.result_count)
         wanted = [True] * pair.result_count + list(self.kept)
         jaxpr, self._read = prune(pair.forward, wanted)
@@ -120,6 +121,8 @@ class Application(Traced):
 
         forward = jax.make_jaxpr(jax.vmap(jaxpr_as_fun(pair.forward), tuple(dims)))(*args)
         batched = replace(pair, forward=forward, backward=backward, fold=lambda args, dims: None)
+        if pair.is_inexact:
+            batched = replace(batched, is_inexact=jax.vmap(pair.is_inexact, tuple(dims)))
         return Application(batched, self.kept)(*args)
 
 

@@ -52,6 +52,7 @@ class Rule(Generic[P]):
         self.forward, self.has_aux, self.widen, self.promote = forward, has_aux, widen, promote
         self.name = forward.__name__.lstrip("_") or "rule"
         self._backward: Callable[..., Any] | None = None
+        self._inexact_where: Callable[..., Array] | None = None
         self._vmap = partial(_fold_into_batch, self, tuple(batch)) if batch else None
         signature = inspect.signature(forward)
 
@@ -88,6 +89,15 @@ class Rule(Generic[P]):
         mapped as usual.
         """
         self._vmap = function  # type: ignore[assignment]
+        self._staged.forget()
+        return function
+
+    def inexact_where(self, function: F) -> F:
+        """Register `function(*args, **static)`, true where the backward is inexact on purpose.
+
+        `fvjp.compare` does not judge an input for which any entry is true, and says so.
+        """
+        self._inexact_where = function
         self._staged.forget()
         return function
 
@@ -187,7 +197,8 @@ class _Site:
         code = inspect.unwrap(self.rule._backward).__code__  # type: ignore[arg-type]
         source = f"{code.co_filename}:{code.co_firstlineno}"
         count = len(jax.tree.leaves(shapes[0]))
-        pair = Pair(self.rule.name, source, forward, self._backward, count, self._fold)
+        is_inexact = self._is_inexact if self.rule._inexact_where else None
+        pair = Pair(self.rule.name, source, forward, self._backward, count, self._fold, is_inexact)
         return jax.tree.unflatten(self.result_tree, Application(pair)(*operands))
 
     @contextmanager
@@ -237,6 +248,10 @@ class _Site:
             )
         leaves = pick(self._align(grads, args), self.traced)
         return [self._project(grad, x) for grad, x in zip(leaves, operands)]
+
+    def _is_inexact(self, *operands: Array) -> Array:
+        assert self.rule._inexact_where is not None
+        return self.rule._inexact_where(*self._args([*map(self._widen, operands)]), **self.static)
 
     def _align(self, grads: Any, args: tuple[Any, ...]) -> list[Any]:
         """One gradient or `None` for each leaf of the arguments."""

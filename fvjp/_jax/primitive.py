@@ -43,6 +43,8 @@ class Call:
     name: str
     source: str | None = None
     """Where the backward rule is written, if this call has one."""
+    is_inexact: Callable[..., Array] | None = None
+    """From the arguments to where that rule departs from the derivative on purpose."""
     result_avals: Sequence[Any]
     effects: frozenset[Any] = frozenset()
 

@@ -209,6 +209,11 @@ def _(g: Array, y: Array, x: Array, t: Array) -> tuple[Array, Array]:
     return g * ((x - t) / larger(x * (1 - x), _VARIANCE_FLOOR)), -g * jnp.log(x / (1 - x))
 
 
+@_binary_cross_entropy.inexact_where
+def _(x: Array, t: Array) -> Array:
+    return x * (1 - x) < _VARIANCE_FLOOR
+
+
 def _check_probabilities(input: Array, target: Array) -> None:
     for name, x in (("input", input), ("target", target)):
         if not is_traced(x):
