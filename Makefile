@@ -25,6 +25,7 @@ test-newest:
 	.ci/use-installed $(NEWEST)
 	$(NEWEST)/bin/python $(PIP) install "$$(ls $(NEWEST)/dist/*.whl)[test]"
 	$(NEWEST)/bin/pytest -q -n logical --dist worksteal \
+		tests/check tests/test_cli.py \
 		tests/core tests/nn tests/tensor tests/transforms tests/test_checked.py tests/train
 
 test-models: $(DEV)/ready

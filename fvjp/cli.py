@@ -22,9 +22,9 @@ from rich.text import Text
 from fvjp._core import OPS
 from fvjp._samples import SAMPLES
 from fvjp._samples.sample import Input, Sample
-from fvjp.check import NoGradient, Report, compare
-from fvjp.check.probes import confine
-from fvjp.check.render import COLOURS, number
+from fvjp.check import NoGradient, Report, Status, compare
+from fvjp.check.report.render import COLOURS, number
+from fvjp.check.search.probes import confine
 
 DESCRIPTION = """\
 Compare hand-written gradients with plain jax.grad. Exits with 1 on a fault.
@@ -154,8 +154,10 @@ def summary(reports: dict[str, Report | None]) -> Table:
         if report is None:
             table.add_row(target, Text("no gradient", "dim"))
             continue
-        rows = sorted(report.arguments, key=lambda r: (r.verdict != "agrees", r.error or 0))
-        verdict = rows[-1].verdict if report.ok else "FAULT"
+        rows = sorted(
+            report.arguments, key=lambda r: (r.verdict is not Status.AGREES, r.error or 0)
+        )
+        verdict = rows[-1].verdict if report.ok else Status.FAULT
         cells = []
         for row in rows[-1:]:
             entry = row.name + (str(list(row.index)) if row.index else "")

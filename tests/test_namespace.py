@@ -44,7 +44,6 @@ def test_formulas_name_no_device_and_steer_no_compiler():
 def test_only_one_folder_leans_on_jaxs_internals_or_version():
     internals = r"jax\.(_src|core|extend|interpreters)\b|__version_info__"
     files = [path for path in (ROOT / "fvjp").rglob("*.py") if "_jax" not in path.parts]
-    files = [path for path in files if "check" not in path.parts]
     assert not [path.name for path in files if re.search(internals, path.read_text("utf-8"))]
 
 

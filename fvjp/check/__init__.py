@@ -1,11 +1,13 @@
 """A checker for hand-written gradients: fvjp's, or any `jax.custom_vjp` or `custom_jvp`.
 
-`case` traces a function, `rewrite` makes its variants and `subject` compiles them. `probes`
-makes the inputs, `judge` decides each, and `survey` gathers the verdicts into a `report`.
+Each folder is a stage, and imports only those before it: `trace`, `search`, `judge`, `report`,
+`port` and `survey`.
 """
 
 from fvjp.check.api import assert_gradients, compare
-from fvjp.check.arguments import NoGradient
-from fvjp.check.report import Finding, Report
+from fvjp.check.report.records import Finding, Status
+from fvjp.check.report.report import Report
+from fvjp.check.trace.arguments import NoGradient
+from fvjp.check.trace.kinds import Kind
 
-__all__ = ["Finding", "NoGradient", "Report", "assert_gradients", "compare"]
+__all__ = ["Finding", "Kind", "NoGradient", "Report", "Status", "assert_gradients", "compare"]

@@ -9,12 +9,15 @@ import jax
 import numpy as np
 
 from fvjp._jax import ClosedJaxpr, jaxpr_as_fun
-from fvjp.check.arguments import name_of, parameter_names
-from fvjp.check.case import BrokenRule, Case, Domain, Options, derivative_of, saved_bytes, trace
-from fvjp.check.report import Finding, Report
-from fvjp.check.rewrite import strip
-from fvjp.check.subject import with_gradient
-from fvjp.check.survey import Survey
+from fvjp._jax.jaxprs import saved_bytes, strip, with_gradient
+from fvjp.check.report.records import Finding, Status
+from fvjp.check.report.report import Report
+from fvjp.check.survey.case import Case
+from fvjp.check.survey.survey import Survey
+from fvjp.check.trace.arguments import name_of, parameter_names
+from fvjp.check.trace.kinds import Kind
+from fvjp.check.trace.options import Domain, Options
+from fvjp.check.trace.tracing import BrokenRule, derivative_of, trace
 
 
 def compare(
@@ -98,7 +101,7 @@ def _compare(
     shown = surveys[-1] if findings else first
     if not findings and not all(survey.is_conclusive for survey in surveys):
         message = "At no point tried were the function and its true derivative finite and known."
-        findings.append(Finding("unchecked", message))
+        findings.append(Finding(Kind.UNCHECKED, message))
 
     sides = {"rules": subject.own}
     if subject.plain_jaxpr is not None and subject.surrogate is None:
@@ -137,9 +140,9 @@ def _notes(survey: Survey, order: int) -> list[str]:
         "Only the example was tried.": not options.search,
         "The example itself could not be judged.": "the example" in survey.skipped,
         "convention: the sides differ only on a kink, where the rule's choice is valid.": (
-            "convention" in verdicts
+            Status.CONVENTION in verdicts
         ),
-        "setting: a Python float that the rules give no gradient.": "setting" in verdicts,
+        "setting: a Python float that the rules give no gradient.": Status.SETTING in verdicts,
     }
     return [*(note for note, applies in notes.items() if applies), *survey.remarks.values()]
 

@@ -1,0 +1,119 @@
+"""Replays a jaxpr, for subclasses that change one thing about it.
+
+Rewriting the traced program, and not the user's code, means that every variant is the same
+function: the same constants, thresholds and random bits.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn, Literal
+
+from fvjp._jax.jaxprs.reading import avals
+from fvjp._jax.primitive import call_p
+
+
+class Interpreter:
+    """Replays a jaxpr, inlining calls and re-entering control flow. Subclasses change a part."""
+
+    def run(self, jaxpr: Any, *args: Any) -> list[Any]:
+        consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
+        env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(self.constant, consts), *args]))
+
+        def read(atom: Any) -> Any:
+            if isinstance(atom, Literal):
+                return self.constant(np.asarray(atom.val, avals([atom])[0].dtype))
+            return env[atom]
+
+        for eqn in jaxpr.eqns:
+            env.update(zip(eqn.outvars, self.equation(eqn, [read(v) for v in eqn.invars])))
+        return [read(v) for v in jaxpr.outvars]
+
+    def constant(self, value: Any) -> Any:
+        return value
+
+    def equation(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        params = eqn.params
+        match eqn.primitive.name:
+            case "custom_vjp_call" | "custom_jvp_call" | call_p.name:
+                return self.call(eqn, args)
+            case "jit":
+                return self.run(params["jaxpr"], *args)
+            case "closed_call":
+                return self.run(params["call_jaxpr"], *args)
+            case "custom_vmap_call":
+                return self.run(params["call"], *args)
+            case "remat2":
+                body = partial(self.run, params["jaxpr"])
+                return jax.checkpoint(body, policy=params["policy"])(*args)
+            case "cond":
+                branches = [partial(self.run, branch) for branch in params["branches"]]
+                return lax.switch(args[0], branches, *args[1:])
+            case "scan":
+                return self.scan(eqn, args, params["length"])
+            case "while":
+                return self._while(params, args)
+            case "shard_map":
+                return jax.shard_map(
+                    lambda *shards: tuple(self.run(params["jaxpr"], *shards)),
+                    mesh=params["mesh"],
+                    in_specs=params["in_specs"],
+                    out_specs=params["out_specs"],
+                    axis_names=params["newly_manual_axes"],
+                    check_vma=params["check_vma"],
+                )(*args)
+        return self.primitive(eqn, args)
+
+    def call(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        """A rule, or another call that hides its function."""
+        return bind(eqn, args, eqn.params)
+
+    def primitive(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        return bind(eqn, args, eqn.params)
+
+    def _while(self, params: dict[str, Any], args: list[Any]) -> list[Any]:
+        tested, used = params["cond_nconsts"], params["body_nconsts"]
+
+        def going(carry: list[Any]) -> Any:
+            return self.run(params["cond_jaxpr"], *args[:tested], *carry)[0]
+
+        def step(carry: list[Any]) -> list[Any]:
+            stepped = self.run(params["body_jaxpr"], *args[tested:][:used], *carry)
+            if not params["cond_jaxpr"].out_avals[0].shape:
+                return stepped
+            # Under `vmap` each lane has its own condition, and stops by itself.
+            lanes = going(carry)
+            return [
+                lax.select(lax.broadcast_in_dim(lanes, new.shape, range(lanes.ndim)), new, old)
+                for new, old in zip(stepped, carry)
+            ]
+
+        return self.loop(lambda carry: jnp.any(going(carry)), step, args[tested + used :])
+
+    def loop(self, go_on: Callable, step: Callable, carry: list[Any]) -> list[Any]:
+        return lax.while_loop(go_on, step, carry)
+
+    def scan(self, eqn: JaxprEqn, args: list[Any], length: int) -> list[Any]:
+        # What is scanned over has one dim more outside the body than inside, in every JAX.
+        body = eqn.params["jaxpr"]
+        unsliced = sum(a.shape == b.shape for a, b in zip(avals(eqn.invars), body.in_avals))
+        carried = sum(a.shape == b.shape for a, b in zip(avals(eqn.outvars), body.out_avals))
+        consts, start = args[: unsliced - carried], args[unsliced - carried : unsliced]
+
+        def step(carry: list[Any], xs: list[Any]) -> tuple[list[Any], list[Any]]:
+            results = self.run(body, *consts, *carry, *xs)
+            return results[:carried], results[carried:]
+
+        end, ys = lax.scan(step, start, args[unsliced:], length, reverse=eqn.params["reverse"])
+        return [*end, *ys]
+
+
+def bind(eqn: JaxprEqn, args: Sequence[Any], params: dict[str, Any]) -> Sequence[Any]:
+    with eqn.ctx.manager:
+        results = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(params))
+    return results if eqn.primitive.multiple_results else [results]

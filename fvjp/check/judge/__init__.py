@@ -1,0 +1,1 @@
+"""Decides whether the rules are right at one point."""

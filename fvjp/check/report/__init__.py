@@ -1,0 +1,1 @@
+"""What `compare` returns, and how it is shown."""

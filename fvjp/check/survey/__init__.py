@@ -1,0 +1,1 @@
+"""Judges every probe, shrinks the faults, and gathers the findings."""

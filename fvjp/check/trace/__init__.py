@@ -1,0 +1,1 @@
+"""Traces the user's function, and compiles the programs that the later stages run."""

@@ -1,0 +1,21 @@
+"""What the user asked for."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Bounds = tuple[float, float]
+Domain = Bounds | Mapping[int | str, Bounds]
+
+
+@dataclass(frozen=True)
+class Options:
+    """`compare`'s keywords."""
+
+    against: Callable[..., Any] | None
+    reference: Callable[..., Any] | None
+    trust: Collection[str]
+    domain: Domain | None
+    search: bool
+    rtol: float
+    seed: int
