@@ -18,12 +18,17 @@ Settings = tuple[tuple[KeyPath, Any], ...]
 
 
 def setting_paths(tree: Any) -> frozenset[KeyPath]:
-    return _paths(tree, lambda leaf: not hasattr(leaf, "dtype"))
+    return _paths(tree, _is_no_array, _is_function)
+
+
+def module_setting_paths(tree: Any) -> frozenset[KeyPath]:
+    """The settings inside Equinox modules."""
+    return _paths(tree, _is_no_array, lambda leaf: False)
 
 
 def untrained_paths(tree: Any) -> frozenset[KeyPath]:
-    """The settings, and the arrays of integers that Equinox too leaves out of a gradient."""
-    return _paths(tree, lambda leaf: not (hasattr(leaf, "dtype") and is_inexact(leaf.dtype)))
+    """The settings, and a module's integer arrays, which Equinox too leaves out of a gradient."""
+    return _paths(tree, lambda x: _is_no_array(x) or not is_inexact(x.dtype), _is_function)
 
 
 def taken_out(tree: Any, paths: Collection[KeyPath]) -> tuple[Any, Settings]:
@@ -41,10 +46,12 @@ def put_back(tree: Any, taken: Settings) -> Any:
     return jax.tree.map_with_path(dict(taken).get, tree, is_leaf=lambda node: node is None)
 
 
-def _paths(tree: Any, counts_in_module: Callable[[Any], bool]) -> frozenset[KeyPath]:
+def _paths(
+    tree: Any, in_module: Callable[[Any], bool], elsewhere: Callable[[Any], bool]
+) -> frozenset[KeyPath]:
     found = []
     for path, node in jax.tree.leaves_with_path(tree, is_leaf=_is_module):
-        counts = counts_in_module if _is_module(node) else _is_function
+        counts = in_module if _is_module(node) else elsewhere
         found += [path + rest for rest, leaf in jax.tree.leaves_with_path(node) if counts(leaf)]
     return frozenset(found)
 
@@ -52,6 +59,10 @@ def _paths(tree: Any, counts_in_module: Callable[[Any], bool]) -> frozenset[KeyP
 def _is_module(node: Any) -> bool:
     equinox = sys.modules.get("equinox")
     return equinox is not None and isinstance(node, equinox.Module)
+
+
+def _is_no_array(leaf: Any) -> bool:
+    return not hasattr(leaf, "dtype")
 
 
 def _is_function(leaf: Any) -> bool:

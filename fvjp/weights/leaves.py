@@ -1,5 +1,6 @@
 """Moves one leaf between the host, where files are, and the devices."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
 
-from fvjp._core import Box, is_floating, is_integer
-from fvjp._jax import is_traced
+from fvjp._core import Box, is_complex, is_floating, is_integer
+from fvjp._jax import is_key, is_traced
 from fvjp._tensor.arrays import from_torch
 from fvjp._tensor.conversions import require_in_range
 
@@ -20,8 +21,8 @@ class Stored(NamedTuple):
     """For random keys, their generator's name. `values` is then their `key_data`."""
 
 
-def is_key(x: Any) -> bool:
-    return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+Reader = Callable[[], Stored]
+"""Fetches a tensor when it is needed, into memory that nothing else refers to."""
 
 
 def spans_processes(x: Any) -> bool:
@@ -33,7 +34,7 @@ def store(leaf: Any, name: str) -> Stored:
     x = from_torch(leaf.data if isinstance(leaf, Box) else leaf)
     if is_traced(x):
         raise TypeError(f"{name!r} is traced and has no value yet: store it outside jit and grad")
-    if not isinstance(x, Array | np.ndarray | np.generic | int | float):
+    if not isinstance(x, Array | np.ndarray | np.generic | int | float | complex):
         raise TypeError(f"{name!r} is a {type(x).__name__}, not a tensor, an array or a number")
     key_impl = None
     if isinstance(x, Array) and is_key(x):
@@ -47,8 +48,9 @@ def store(leaf: Any, name: str) -> Stored:
 
 
 def restore(stored: Stored, name: str) -> Array:
-    """A JAX array on the default device."""
-    x = jnp.array(_narrowed(stored.values, name))
+    """A JAX array on the default device, which may take over the memory of `stored`."""
+    # Without the wait, reading could run ahead and leave many tensors on the host.
+    x = jax.block_until_ready(jax.device_put(_narrowed(stored.values, name), may_alias=True))
     return jax.random.wrap_key_data(x, impl=stored.key_impl) if stored.key_impl else x
 
 
@@ -67,15 +69,16 @@ def restore_like(stored: Stored, like: Any, name: str) -> Any:
         return _cast(values, like.dtype, name).copy()
     if isinstance(like, np.generic):
         return _cast(values, like.dtype, name)[()]
-    if isinstance(like, int | float):
+    if isinstance(like, int | float | complex):
         return values.item()
     if not key_impl:
         values = _cast(_narrowed(values, name), like.dtype, name)
 
     if like.sharding is None or (isinstance(like, Array) and not like.committed):
-        x = jnp.array(values)
+        x = jnp.array(values)  # A copy, since JAX reuses only its own memory for a donation.
     else:  # Each process puts only its own shards on devices.
         x = jax.make_array_from_callback(values.shape, like.sharding, lambda i: values[i].copy())
+    x = jax.block_until_ready(x)
     return jax.random.wrap_key_data(x, impl=key_impl) if key_impl else x
 
 
@@ -100,10 +103,13 @@ def _cast(values: np.ndarray[Any, Any], dtype: np.dtype[Any], name: str) -> np.n
     """`values` in `dtype`, which must be of the same kind and hold them exactly."""
     if is_integer(values.dtype) and is_integer(dtype):
         require_in_range(values, dtype, repr(name))
-    elif values.dtype != dtype and not (
-        is_floating(values.dtype) and is_floating(dtype) and dtype.itemsize > values.itemsize
-    ):
+    elif values.dtype != dtype and not _is_wider(dtype, values.dtype):
         raise TypeError(
             f"{name!r} is {values.dtype}, but {dtype} is expected: load it as it is, then cast it"
         )
     return values.astype(dtype, copy=False)
+
+
+def _is_wider(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+    are_alike = any(is_kind(a) and is_kind(b) for is_kind in (is_floating, is_complex))
+    return are_alike and a.itemsize > b.itemsize

@@ -6,19 +6,18 @@ class is recorded, so loading runs no code: any other container comes back as a 
 """
 
 from collections import OrderedDict
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from fvjp._tensor import Tensor
-from fvjp.weights.leaves import Stored, restore
+from fvjp.weights.leaves import Reader, restore
 from fvjp.weights.names import is_box, name_of
 
 
 def outline(tree: Any, path: tuple[Any, ...] = ()) -> Any:
-    if tree is None:
+    if tree is None or (isinstance(tree, Tensor) and not jax.tree.leaves(tree)):
         return None
     if is_box(tree) or jax.tree_util.all_leaves([tree]):
         return {_kind(tree): name_of(path)}
@@ -35,7 +34,7 @@ def outline(tree: Any, path: tuple[Any, ...] = ()) -> Any:
 def _kind(leaf: Any) -> str:
     if isinstance(leaf, np.ndarray | np.generic):
         return "numpy"
-    if isinstance(leaf, int | float):
+    if isinstance(leaf, int | float | complex):
         return "number"
     return "array" if isinstance(leaf, jax.Array) else "tensor"
 
@@ -45,24 +44,25 @@ def _plain_key(entry: Any) -> str | int:
     return entry.key if is_int else name_of([entry])
 
 
-def rebuilt(node: Any, stored: Mapping[str, Stored]) -> Any:
+def rebuilt(node: Any, unread: dict[str, Reader]) -> Any:
+    """The pytree of an outline. Each tensor that it names is taken out of `unread`."""
     match node:
         case None:
             return None
         case {"dict": children}:
-            return {key: rebuilt(child, stored) for key, child in children}
+            return {key: rebuilt(child, unread) for key, child in children}
         case {"ordered": children}:
-            return OrderedDict(rebuilt({"dict": children}, stored))
+            return OrderedDict(rebuilt({"dict": children}, unread))
         case {"list": children}:
-            return [rebuilt(child, stored) for child in children]
+            return [rebuilt(child, unread) for child in children]
         case {"tuple": children}:
-            return tuple(rebuilt(child, stored) for child in children)
-        case {"tensor": name} if name in stored:
-            return Tensor(restore(stored[name], name))
-        case {"array": name} if name in stored:
-            return restore(stored[name], name)
-        case {"numpy": name} if name in stored:
-            return stored[name].values
-        case {"number": name} if name in stored:
-            return stored[name].values.item()
+            return tuple(rebuilt(child, unread) for child in children)
+        case {"tensor": name} if name in unread:
+            return Tensor(restore(unread.pop(name)(), name))
+        case {"array": name} if name in unread:
+            return restore(unread.pop(name)(), name)
+        case {"numpy": name} if name in unread:
+            return unread.pop(name)().values
+        case {"number": name} if name in unread:
+            return unread.pop(name)().values.item()
     raise ValueError(f"the file's metadata describes {node}, which the file does not hold")

@@ -1,14 +1,15 @@
 """To and from PyTorch's `state_dict`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fvjp._core import is_floating
 from fvjp._tensor import Tensor
-from fvjp.weights.leaves import restore, store
-from fvjp.weights.names import filled, named_leaves
+from fvjp.weights.leaves import Stored, restore, store
+from fvjp.weights.names import filled, named_leaves, storable
 
 
 def from_state_dict(state_dict: Mapping[str, Any], like: Any = None) -> Any:
@@ -20,10 +21,14 @@ def from_state_dict(state_dict: Mapping[str, Any], like: Any = None) -> Any:
     if not isinstance(state_dict, Mapping):
         found = type(state_dict).__name__
         raise TypeError(f"from_state_dict takes a dict such as module.state_dict(), not a {found}")
-    stored = {name: store(value, name) for name, value in state_dict.items()}
+
+    def read(name: str) -> Stored:
+        stored = store(state_dict[name], name)
+        return stored._replace(values=stored.values.copy())
+
     if like is not None:
-        return filled(like, stored, "the state_dict")
-    return {name: Tensor(restore(x, name)) for name, x in stored.items()}
+        return filled(like, {name: partial(read, name) for name in state_dict}, "the state_dict")
+    return {name: Tensor(restore(read(name), name)) for name in state_dict}
 
 
 def to_state_dict(tree: Any) -> dict[str, Any]:
@@ -36,4 +41,5 @@ def to_state_dict(tree: Any) -> dict[str, Any]:
             return torch.from_numpy(values.astype(np.float32)).to(getattr(torch, values.dtype.name))
         return torch.from_numpy(values.copy())
 
-    return {name: convert(store(leaf, name).values) for name, leaf in named_leaves(tree).items()}
+    leaves = named_leaves(storable(tree))
+    return {name: convert(store(leaf, name).values) for name, leaf in leaves.items()}

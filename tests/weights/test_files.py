@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -14,7 +15,8 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
-from safetensors.numpy import save_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 import fvjp
 from fvjp import Tensor
@@ -91,6 +93,98 @@ def test_a_state_loads_into_shapes_alone_or_as_a_dict(path):
     assert_identical(fvjp.load(path)["params"], fresh_state().params)
 
 
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.contrib.muon(0.1),
+        optax.masked(OPTIMIZER, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)),
+        optax.multi_transform(
+            {1: OPTIMIZER, 2: OPTIMIZER}, lambda params: jax.tree.map(np.ndim, params)
+        ),
+        optax.sm3(0.1),
+    ],
+    ids=["muon", "masked", "multi_transform", "sm3"],
+)
+def test_a_state_whose_tensors_hold_placeholders_is_saved(path, optimizer):
+    params = {"w": fvjp.tensor([[1.0, 2.0]]), "b": fvjp.tensor([3.0]), "left out": Tensor(None)}
+    state = fvjp.TrainState.create(params, optimizer)
+    counted = state.replace(opt_state=jax.tree.map(lambda x: x + 1, state.opt_state))
+    fvjp.save(counted, path)
+    assert_identical(fvjp.load(path, like=state), counted)
+    assert_identical(fvjp.load(path)["params"], params | {"left out": None})
+
+
+def test_an_equinox_model_is_saved_without_its_functions(path):
+    eqx = pytest.importorskip("equinox")
+    saved, other = (
+        [eqx.nn.MLP(2, 2, 2, 1, key=jax.random.key(seed)), eqx.nn.Dropout(seed / 2)]
+        for seed in (0, 1)
+    )
+    fvjp.save(saved, path)
+    assert eqx.tree_equal(fvjp.load(path, like=other), saved)
+
+
+def test_complex_numbers_come_back_and_only_complex128_needs_version_2(path):
+    single = {"z": fvjp.tensor(np.complex64([1 + 2j, -0.0 - 3j]))}
+    double = {"host": np.complex128([[0.1 + 0.2j, 1j]]).T, "none": np.zeros(0, complex), "n": 0.3j}
+    for tree, version in ((single, "1"), (double, "2")):
+        fvjp.save(tree, path)
+        assert safe_open(path, "numpy").metadata()["fvjp.version"] == version
+        assert_identical(fvjp.load(path), tree)
+        assert_identical(fvjp.load(path, like=tree), tree)
+    fvjp.save(single, path)
+    assert fvjp.load(path, like={"z": np.zeros(2, complex)})["z"].tolist() == [1 + 2j, -3j]
+    with pytest.raises(TypeError, match="'z' is complex64, but float64"):
+        fvjp.load(path, like={"z": np.zeros(2)})
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    fvjp.save(1, "~/x")
+    assert fvjp.load(Path("~/x")) == 1 and os.listdir() == ["home"]
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/x", Path("s3://bucket/x"), "file:///x"])
+def test_a_url_is_refused(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for use in (partial(fvjp.save, 1), fvjp.load):
+        with pytest.raises(ValueError, match="is a URL"):
+            use(url)
+    assert not os.listdir()
+
+
+def test_a_tensor_that_another_program_added_is_not_dropped(path):
+    def save_and_add(tree):
+        fvjp.save(tree, path)
+        metadata = safe_open(path, "numpy").metadata()
+        save_file(load_file(path) | {"added": np.ones(1, "f")}, path, metadata)
+
+    save_and_add({"a": [1]})
+    assert_identical(fvjp.load(path), {"a": [1], "added": fvjp.tensor([1.0])})
+    save_and_add([1])
+    with pytest.raises(ValueError, match="holds 'added'"):
+        fvjp.load(path)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"shape": [3]},
+        {"shape": [-1, -2]},
+        {"shape": [2**60], "data_offsets": [0, 2**62]},
+        {"data_offsets": [4, 12]},
+        {"data_offsets": None},
+    ],
+    ids=str,
+)
+def test_a_header_that_does_not_describe_the_bytes_is_refused(path, entry):
+    header = json.dumps({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]} | entry})
+    path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + bytes(8))
+    with pytest.raises(ValueError, match="damaged"):
+        fvjp.load(path)
+
+
 def test_pytorch_and_fvjp_open_each_others_files(path):
     torch = pytest.importorskip("torch")
     from safetensors.torch import load_file, save_file
@@ -141,7 +235,7 @@ def test_a_truncated_file_is_named(path, length):
 
 @pytest.mark.parametrize(
     ("metadata", "message"),
-    [({"fvjp.version": "2"}, "version 2"), ({"fvjp.tree": json.dumps({"array": "b"})}, "'b'")],
+    [({"fvjp.version": "3"}, "version 3"), ({"fvjp.tree": json.dumps({"array": "b"})}, "'b'")],
 )
 def test_metadata_that_cannot_be_followed_is_refused(path, metadata, message):
     save_file({"w": np.ones(1)}, path, metadata)
@@ -154,6 +248,7 @@ def test_metadata_that_cannot_be_followed_is_refused(path, metadata, message):
     [
         ({"a.b": 1, "a": {"b": 2}}, r"both be named 'a\.b'"),
         ({"name": "text"}, "'name' is a str"),
+        ({"forgot to call": {}.copy}, "'forgot to call' is a builtin_function"),
         ({"huge": 2**70}, "'huge'"),
         ({"__metadata__": 1}, "reserves"),
     ],

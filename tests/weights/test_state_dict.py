@@ -31,6 +31,14 @@ def test_a_state_dict_fills_a_nested_pytree_with_copies():
     assert_allclose(fvjp.linear(x.numpy(), **params[0]), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_weights_convert_both_ways(dtype, x64):
+    source = {"z": torch.tensor([0.1 + 2j, -3j], dtype=getattr(torch, dtype)).conj()}
+    params = fvjp.from_state_dict(source)
+    assert params["z"].dtype == dtype and params["z"].tolist() == source["z"].tolist()
+    torch.testing.assert_close(fvjp.to_state_dict(params), source, rtol=0, atol=0)
+
+
 def test_what_does_not_convert_is_named():
     with pytest.raises(ValueError, match="'count' holds 1099511627776"):
         fvjp.from_state_dict({"count": torch.tensor(2**40)})
