@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fvjp._core import (
+    Shape,
     broadcasts_to,
     is_floating,
     op,
@@ -16,15 +17,12 @@ from fvjp._core import (
     require_same_dtype,
     rule,
 )
-from fvjp._ops.layers.attention_scores import (
-    Dropout,
-    Normalizer,
-    Operands,
-    Options,
+from fvjp._ops.layers.attention_blocks import (
     attention_backward,
     attention_forward,
     attention_mask_backward,
 )
+from fvjp._ops.layers.attention_scores import Dropout, Normalizer, Operands, Options
 from fvjp._ops.layers.dropout import is_off, require_key
 
 
@@ -38,10 +36,10 @@ def _attention(
 
 @_attention.backward
 def _(g: Array, out: tuple[Array, Normalizer], *args: Any, options: Options) -> tuple[Any, ...]:
-    x, normalizer = Operands(*args), out[1]
+    x, (y, normalizer) = Operands(*args), out
     is_additive = x.mask is not None and is_floating(x.mask.dtype)
     dmask = attention_mask_backward(g, normalizer, x, options=options) if is_additive else None
-    return *attention_backward(g, normalizer, x, options=options), dmask, None
+    return *attention_backward(g, y, normalizer, x, options=options), dmask, None
 
 
 @_attention.vmap
@@ -58,13 +56,26 @@ def _(mapped: Sequence[bool], *args: Any, options: Options) -> Array | None:
     return _attention(q, k, v, mask, None, options=options)
 
 
-def _share_heads(name: str, x: Array, query: Array) -> Array:
+def _grouped_shape(name: str, x: Array, query: Array) -> Shape:
+    """The batch and head dims that `x` would have with its heads repeated for the queries'."""
     if min(x.ndim, query.ndim) < 3 or query.shape[-3] % max(x.shape[-3], 1):
         raise ValueError(
             f"with enable_gqa the heads of {name}, of shape {x.shape}, must divide those of query, "
             f"of shape {query.shape}"
         )
-    return jnp.repeat(x, query.shape[-3] // max(x.shape[-3], 1), -3)
+    return *x.shape[:-3], query.shape[-3] if x.shape[-3] else 0
+
+
+def _heads(x: Array) -> int:
+    return x.shape[-3] if x.ndim > 2 else 1
+
+
+def _expanded(x: Array, batch: Shape, heads: int) -> Array:
+    """With the batch dims broadcast, and each head repeated until there are `heads`."""
+    own = _heads(x)
+    x = jnp.broadcast_to(x, (*batch, own, *x.shape[-2:]))[..., None, :, :]
+    x = jnp.broadcast_to(x, (*batch, own, heads // own, *x.shape[-2:]))
+    return x.reshape(*batch, heads, *x.shape[-2:])
 
 
 @op(
@@ -88,7 +99,7 @@ def scaled_dot_product_attention(
 
     Dropout needs a random key: `dropout_key`, or `key` as elsewhere if the keys are passed by
     position. A long call goes through the scores in blocks, so its memory is linear in the
-    sequence length.
+    sequence length. Grouped heads share their keys and values without copies.
 
     Backward: `dv = pᵀ·g`, `ds = p·(dp − Σ p·dp)` with `dp = g·vᵀ`, `dq = ds·k`, `dk = dsᵀ·q`; the
     probabilities `p` are computed again. A fully masked row gives zeros and no gradient.
@@ -100,10 +111,11 @@ def scaled_dot_product_attention(
         raise ValueError(f"{shapes} must each have at least two dims")
     if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
         raise ValueError(f"{shapes} must end in (L, E), (S, E) and (S, Ev)")
+    leads = key.shape[:-2], value.shape[:-2]
     if enable_gqa:
-        key, value = _share_heads("key", key, query), _share_heads("value", value, query)
+        leads = _grouped_shape("key", key, query), _grouped_shape("value", value, query)
     try:
-        batch = jnp.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
+        batch = jnp.broadcast_shapes(query.shape[:-2], *leads)
     except ValueError:
         raise ValueError(f"the batch and head dims of {shapes} do not broadcast") from None
     dropout = None if is_off(dropout_p) else Dropout.of(require_key(dropout_key), dropout_p)
@@ -118,13 +130,16 @@ def scaled_dot_product_attention(
             raise ValueError(
                 f"attn_mask of shape {attn_mask.shape} does not broadcast to the scores, {scores}"
             )
-        attn_mask = attn_mask.reshape((1,) * (len(scores) - attn_mask.ndim) + attn_mask.shape)
+        attn_mask = jnp.array(attn_mask, ndmin=max(len(scores), 3))
     if 0 in scores:
         return jnp.zeros((*scores[:-1], value.shape[-1]), query.dtype)
 
     if isinstance(scale, Array):
         query, scale = (query * scale).astype(query.dtype), 1.0
     scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
-    q, k, v = (jnp.broadcast_to(x, batch + x.shape[-2:]) for x in (query, key, value))
-    options = Options(scale, is_causal)
-    return _attention(q, k, v, attn_mask, dropout, options=options)
+    heads = batch[-1] if batch else 1
+    shared = _heads(key) if _heads(key) == _heads(value) else heads
+    q = _expanded(query, batch[:-1], heads)
+    k, v = (_expanded(x, batch[:-1], shared) for x in (key, value))
+    y = _attention(q, k, v, attn_mask, dropout, options=Options(scale, is_causal))
+    return y if batch else y[0]

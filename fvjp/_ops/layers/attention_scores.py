@@ -1,4 +1,4 @@
-"""Attention and its gradients for a block of queries, or for all of them at once."""
+"""Attention and its gradients, for some consecutive queries at once."""
 
 import math
 from dataclasses import dataclass
@@ -6,15 +6,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from fvjp._core import (
-    clipped,
-    converted,
-    kernel,
-    sum_to,
-    widened,
-)
+from fvjp._core import clipped, converted, widened
 from fvjp._ops.activations.softmax import softmax_backward
 from fvjp._ops.layers.dropout import survivors_scale
 
@@ -27,20 +22,24 @@ class Options:
 
 class Dropout(NamedTuple):
     key: Array
+    """Two random words, for `random_bits`."""
     kept: Array
-    """Of the 2²⁴ numbers that a score may draw, how many keep it."""
+    """A score is kept if the top 24 of its bits are below this."""
     scale: Array
 
     @classmethod
     def of(cls, key: Array, p: Array | float) -> "Dropout":
         p = lax.stop_gradient(jnp.asarray(p, float))
-        return cls(
-            key, jnp.round(clipped(1 - p, 0, 1) * 2**24).astype(jnp.uint32), survivors_scale(p)
-        )
+        kept = jnp.round(clipped(1 - p, 0, 1) * 2**24).astype(jnp.uint32)
+        return cls(jax.random.bits(key, (2,), jnp.uint32), kept, survivors_scale(p))
 
 
 class Operands(NamedTuple):
-    """Queries, keys and values with the same batch dims, and a mask that broadcasts to scores."""
+    """Each of `q`, `k` and `v` is (..., heads, length, size), with the same batch dims.
+
+    `k` and `v` may have fewer heads, each of which serves as many consecutive heads of `q`. The
+    mask has the rank of the scores, and broadcasts to them.
+    """
 
     q: Array
     k: Array
@@ -56,87 +55,92 @@ class Normalizer(NamedTuple):
     share: Array
 
 
-class Place(NamedTuple):
-    """The numbers of some heads, queries and keys in the whole call."""
+def _mixed(x: Array) -> Array:
+    """A permutation of the 32-bit words: Chris Wellons's `lowbias32`, in the public domain."""
+    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
+    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
+    return x ^ (x >> 16)
 
-    heads: Array
-    rows: Array
-    columns: Array
+
+def random_bits(key: Array, head: Array, row: Array, column: Array) -> Array:
+    """32 bits for a score, from its place alone, so that any order of work draws the same.
+
+    All are `uint32`. `head` counts through the batch too. A row has two words of its own, since
+    with one, some two rows of a large call would be shifted copies of each other.
+    """
+    first, second = _mixed(_mixed(key[0] + head) + row), _mixed(_mixed(key[1] + row) + head)
+    return _mixed(_mixed(first + column) ^ second)
 
 
-def dot(a: Array, b: Array, dtype: jnp.dtype) -> Array:
+def _dot(a: Array, b: Array, dtype: jnp.dtype) -> Array:
     """A product of factors in `dtype`, summed in at least float32."""
     return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=widened(dtype))
 
 
-def _scores(place: Place, x: Operands, options: Options) -> Array:
-    scores = dot(x.q, x.k.mT, x.q.dtype) * options.scale
-    mask = place.columns <= place.rows[:, None] if options.causal else x.mask
+def _stacked(a: Array, heads: int) -> Array:
+    """With the rows of each group of heads one below the other, which leaves `heads` heads."""
+    *batch, own_heads, rows, size = a.shape
+    return a.reshape(*batch, heads, own_heads // heads * rows, size)
+
+
+def _times(a: Array, b: Array) -> Array:
+    """`a·b`, where `a` has the queries' heads and `b` the keys'."""
+    return _dot(_stacked(a, b.shape[-3]), b, b.dtype).reshape(*a.shape[:-1], b.shape[-1])
+
+
+def _for_keys(a: Array, b: Array, k: Array) -> Array:
+    """`aᵀ·b`, summed over each group of heads."""
+    return _dot(_stacked(a, k.shape[-3]).mT, _stacked(b, k.shape[-3]), k.dtype)
+
+
+def _rows_and_columns(scores: Array, first_row: Array | int) -> tuple[Array, Array]:
+    rows = jnp.uint32(first_row) + lax.iota(jnp.uint32, scores.shape[-2])
+    return rows[:, None], lax.iota(jnp.uint32, scores.shape[-1])
+
+
+def _scores(first_row: Array | int, x: Operands, options: Options) -> Array:
+    scores = _times(x.q, x.k.mT) * options.scale
+    rows, columns = _rows_and_columns(scores, first_row)
+    mask = columns <= rows if options.causal else x.mask
     if mask is None:
         return scores
     return scores + (jnp.where(mask, 0.0, -jnp.inf) if mask.dtype == bool else mask)
 
 
-def _dropped(p: Array, place: Place, dropout: Dropout | None) -> Array:
-    """Each score draws from a key of its own, so that any blocks draw the same."""
+def after_dropout(p: Array, dropout: Dropout | None, first_row: Array | int = 0) -> Array:
     if dropout is None:
         return p
-    rng = dropout.key
-    for depth, numbers in enumerate(place):
-        derive = jax.vmap(jax.random.fold_in, (None, 0))
-        for _ in range(depth):
-            derive = jax.vmap(derive, (0, None))
-        rng = derive(rng, numbers)
-    bits = jax.random.key_data(rng)[..., 0].reshape(p.shape)
+    heads = lax.iota(jnp.uint32, math.prod(p.shape[:-2])).reshape(*p.shape[:-2], 1, 1)
+    bits = random_bits(dropout.key, heads, *_rows_and_columns(p, first_row))
     return p * (converted(bits >> 8 < dropout.kept, p.dtype) * dropout.scale.astype(p.dtype))
 
 
-def attend_at(place: Place, x: Operands, options: Options) -> tuple[Array, Normalizer]:
-    scores = _scores(place, x, options)
+def attend(first_row: Array | int, x: Operands, options: Options) -> tuple[Array, Normalizer]:
+    """`first_row` is the place of these queries among all."""
+    scores = _scores(first_row, x, options)
     # A fully masked row has a finite top and a finite share, and so attends to nothing.
     top = lax.stop_gradient(scores.max(-1, keepdims=True, initial=jnp.finfo(scores.dtype).min))
     terms = jnp.exp(scores - top)
     total = terms.sum(-1, keepdims=True)
     share = 1 / jnp.where(total == 0, 1, total)
-    y = dot(_dropped(terms, place, x.dropout), x.v, x.v.dtype) * share
-    return y, Normalizer(top, share)
+    return _times(after_dropout(terms, x.dropout, first_row), x.v) * share, Normalizer(top, share)
 
 
-def pull_back(
-    g: Array, normalizer: Normalizer, place: Place, x: Operands, options: Options
+def score_gradient(
+    first_row: Array | int, x: Operands, g: Array, normalizer: Normalizer, options: Options
 ) -> tuple[Array, Array]:
-    """The probabilities after dropout, and the gradient of the scores."""
-    p = jnp.exp(_scores(place, x, options) - normalizer.top) * normalizer.share
-    dp = _dropped(dot(g, x.v.mT, x.v.dtype), place, x.dropout)
-    return _dropped(p, place, x.dropout), softmax_backward.formula(dp, p, dims=(p.ndim - 1,))
+    """The gradient of the scores, and the probabilities after dropout."""
+    p = jnp.exp(_scores(first_row, x, options) - normalizer.top) * normalizer.share
+    dp = after_dropout(_times(g, x.v.mT), x.dropout, first_row)
+    return softmax_backward.formula(dp, p, dims=(p.ndim - 1,)), after_dropout(
+        p, x.dropout, first_row
+    )
 
 
-def _whole(x: Operands) -> Place:
-    return Place(*map(jnp.arange, (math.prod(x.q.shape[:-2]), x.q.shape[-2], x.k.shape[-2])))
-
-
-def after_dropout(p: Array, dropout: Dropout) -> Array:
-    """All of a call's probabilities, dropped as `attention_forward` drops them."""
-    return _dropped(p, Place(*map(jnp.arange, (math.prod(p.shape[:-2]), *p.shape[-2:]))), dropout)
-
-
-@kernel
-def attention_forward(x: Operands, *, options: Options) -> tuple[Array, Normalizer]:
-    return attend_at(_whole(x), x, options)
-
-
-@kernel
-def attention_backward(
-    g: Array, normalizer: Normalizer, x: Operands, *, options: Options
-) -> tuple[Array, ...]:
-    (p, ds), dtype = pull_back(g, normalizer, _whole(x), x, options), x.q.dtype
-    dq, dk = dot(ds, x.k, dtype), dot(ds.mT, x.q, dtype)
-    return dq * options.scale, dk * options.scale, dot(p.mT, g, dtype)
-
-
-@kernel
-def attention_mask_backward(
-    g: Array, normalizer: Normalizer, x: Operands, *, options: Options
-) -> Array:
-    assert x.mask is not None
-    return sum_to(pull_back(g, normalizer, _whole(x), x, options)[1], x.mask.shape)
+def gradients(
+    first_row: Array | int, x: Operands, g: Array, normalizer: Normalizer, options: Options
+) -> tuple[Array, Array, Array]:
+    """Of these queries, and their terms of the keys' and the values'."""
+    ds, p = score_gradient(first_row, x, g, normalizer, options)
+    dq, dk, dv = _times(ds, x.k), _for_keys(ds, x.q, x.k), _for_keys(p, g, x.v)
+    return dq * options.scale, dk * options.scale, dv
