@@ -10,6 +10,11 @@ from fvjp._functions import *
 from fvjp._tensor import Tensor as Tensor, tensor as tensor
 from fvjp._tensor.dtypes import *
 from fvjp._tensor.refusals import missing as _missing
+from fvjp._torch import (
+    ConversionError as ConversionError,
+    ConvertedModule as ConvertedModule,
+    from_torch as from_torch,
+)
 from fvjp._transforms import (
     checked as checked,
     cond as cond,

@@ -9,6 +9,7 @@ from fvjp._jax.raising import raise_if, run_without_raising
 from fvjp._jax.tapping import Site, Taps
 from fvjp._jax.tracing import (
     default_matmul_precision,
+    eagerly,
     everywhere,
     fill,
     is_concrete_type,
@@ -22,6 +23,7 @@ from fvjp._jax.tracing import (
     pick,
     prune,
     trimmed,
+    unknown_tracer,
     zeros_of,
 )
 
@@ -37,6 +39,7 @@ __all__ = [
     "Traced",
     "convolve",
     "default_matmul_precision",
+    "eagerly",
     "everywhere",
     "fill",
     "is_concrete_type",
@@ -54,6 +57,7 @@ __all__ = [
     "raise_if",
     "run_without_raising",
     "trimmed",
+    "unknown_tracer",
     "vary_together",
     "with_automatic_sharding",
     "zeros_of",

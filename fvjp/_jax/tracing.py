@@ -34,6 +34,20 @@ def is_concrete_type(kind: type) -> bool:
     return issubclass(kind, Array) and not issubclass(kind, jax.core.Tracer)
 
 
+class _Unknown(jax.core.Tracer):
+    def __init__(self) -> None:
+        pass
+
+
+def unknown_tracer() -> object:
+    """A tracer of no trace, for code that only asks whether it has one."""
+    return _Unknown()
+
+
+eagerly = jax.core.eval_context
+"""A context in which ops on known values run at once, also while a function is being traced."""
+
+
 def is_float(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, jnp.floating)
 

@@ -1,0 +1,1 @@
+"""ATen, the library of ops beneath PyTorch, in terms of fvjp."""

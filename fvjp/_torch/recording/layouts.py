@@ -1,0 +1,90 @@
+"""The shapes, dtypes, strides and aliases of an op's results, as PyTorch itself gives them."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+
+from fvjp._torch.aten.schemas import Op, call, defaults
+from fvjp._torch.graph.arrays import unrecorded
+from fvjp._torch.graph.node import Spec, substituted
+
+_CALLS_KEPT = 2**12
+"""A model's layers repeat one another's calls, and PyTorch works out many shapes in Python."""
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Layout":
+        with torch._C.DisableTorchFunction():
+            return cls(tuple(tensor.shape), tensor.dtype, tensor.stride(), tensor.storage_offset())
+
+    @classmethod
+    def contiguous(cls, spec: Spec) -> "Layout":
+        return cls(*spec, torch._prims_common.make_contiguous_strides_for(spec.shape))
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype)
+
+    def zeros(self, device: str) -> torch.Tensor:
+        extent = sum(max(size - 1, 0) * stride for size, stride in zip(self.shape, self.strides))
+        storage = torch.zeros(self.offset + extent + 1, dtype=self.dtype, device=device)
+        return storage.as_strided(self.shape, self.strides, self.offset)
+
+
+class Result(NamedTuple):
+    layout: Layout
+    base: int | None
+    """Which of the call's tensors this is a view of."""
+    is_base: bool
+    """Whether it is that very tensor."""
+    is_conjugate: bool
+
+
+Results = Result | list[Result]
+
+
+def results_of(op: Op, args: tuple[Any, ...], known: Callable[[int], Any]) -> Results:
+    """`args` has layouts for tensors. `known(i)` is the `i`th of them, if it is a constant."""
+    try:
+        return _without_values(op, args, repr(args), torch.get_default_dtype())
+    except Exception:
+        # Some ops have no kernel for shapes alone, or read the values of an index or a length.
+        # For a call that is simply wrong, this raises the error that the module's author knows.
+        pass
+    return _run(op, args, "cpu", known)
+
+
+@lru_cache(_CALLS_KEPT)
+def _without_values(op: Op, args: tuple[Any, ...], *unequal: object) -> Results:
+    """`unequal` tells apart calls that compare equal, as those with 1, 1.0 and True do."""
+    return _run(op, args, "meta", lambda _: None)
+
+
+def _run(op: Op, args: Sequence[Any], device: str, known: Callable[[int], Any]) -> Results:
+    tensors: list[torch.Tensor] = []
+
+    def made(layout: Layout) -> torch.Tensor:
+        value = known(len(tensors))
+        tensors.append(layout.zeros(device) if value is None else value.clone())
+        return tensors[-1]
+
+    def described(result: torch.Tensor) -> Result:
+        base = next((i for i, x in enumerate(tensors) if torch._C._is_alias_of(result, x)), None)
+        is_base = base is not None and result is tensors[base]
+        return Result(Layout.of(result), base, is_base, result.is_conj() or result.is_neg())
+
+    with unrecorded():
+        values = [
+            torch.device(device) if name == "device" else substituted(made, arg, Layout)
+            for name, arg in zip(defaults(op), args)
+        ]
+        found = call(op, values)
+        return described(found) if isinstance(found, torch.Tensor) else [*map(described, found)]
