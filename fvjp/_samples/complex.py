@@ -30,6 +30,6 @@ TABLE = [
     # These take complex numbers only to cast them.
     *[
         Sample(name, complex_normal(3), 0, dtype=np.dtype("float64"))
-        for name in ("softmax", "log_softmax")
+        for name in ("softmax", "log_softmax", "softmin")
     ],
 ]

@@ -88,6 +88,11 @@ TABLE = [
     Sample("hardtanh", _wide(2, 3), -2, 0.5),
     Sample("softplus", normal(2, 3), -2.0),
     Sample("softplus", _wide(2, 3), 3.0, 60.0),
+    Sample("hardshrink", normal(2, 3), 1.0),
+    Sample("softshrink", normal(2, 3), 1.0),
+    Sample("tanhshrink", _wide(2, 3)),
+    Sample("threshold", normal(2, 3), 0, -2.5),
+    Sample("softmin", normal(2, 3), 0),
     Sample("glu", normal(2, 4)),
     Sample("glu", normal(4, 0), 0),
 ]

@@ -28,6 +28,14 @@ READING = [
     Sample("embedding", _REPEATED, normal(4, 3), padding_idx=-3),
     Sample("embedding", _REPEATED, normal(4, 3), padding_idx=2, scale_grad_by_freq=True),
     Sample("embedding", _REPEATED, normal(4, 3), max_norm=1.25, norm_type=3.0),
+    Sample(
+        "embedding_bag",
+        *(values([1, 0, 1, 2]), normal(3, 2), values([0, 0, 3])),
+        mode="sum",
+        per_sample_weights=normal(4),
+    ),
+    Sample("embedding_bag", values([[1, 0, 1], [2, 2, 2]]), normal(3, 2), padding_idx=2),
+    Sample("embedding_bag", integers(4, 7), normal(4, 3), values([0, 4, 4]), mode="max"),
     Sample("one_hot", _REPEATED, 4),
     Sample("one_hot", _REPEATED),
 ]

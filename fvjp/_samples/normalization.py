@@ -9,6 +9,8 @@ _ATTENTION = "scaled_dot_product_attention"
 _QKV = normal(2, 3, 2), normal(2, 4, 2), normal(2, 4, 3)
 
 TABLE = [
+    Sample("local_response_norm", normal(1, 3, 2), 2, 0.5),
+    Sample("local_response_norm", normal(1, 3, 1, 2), 9, 2.0, 1.5, 0.25),
     Sample("layer_norm", normal(3, 4), (4,), normal(4), normal(4)),
     Sample("layer_norm", normal(2, 3, 2), (3, 2), None, normal(3, 2), 0.1),
     Sample("layer_norm", normal(5), [5]),

@@ -1,6 +1,6 @@
 """Samples of the pools."""
 
-from fvjp._samples.sample import Sample, integers, normal
+from fvjp._samples.sample import Sample, integers, normal, positive, values
 
 TABLE = [
     Sample("max_pool1d", normal(2, 2, 6), 3, 2, 1),
@@ -19,6 +19,14 @@ TABLE = [
     Sample("adaptive_max_pool2d", normal(1, 2, 3, 5), (2, 3)),
     Sample("adaptive_max_pool2d", normal(2, 5, 3), (None, 7), return_indices=True),
     Sample("adaptive_max_pool2d", normal(0, 2, 4, 4), 1),
+    Sample("max_unpool1d", normal(1, 3), values([[2, 2, 5]]), 3, 2),
+    Sample("max_unpool2d", normal(1, 1, 1, 2), values([[[[5, 3]]]]), 2, output_size=(2, 5)),
+    Sample("max_unpool3d", normal(1, 1, 1, 2), values([[[[4, 3]]]]), (1, 2, 2)),
+    Sample("lp_pool1d", positive(1, 4), 3, 3, 2, ceil_mode=True),
+    Sample("lp_pool1d", normal(2, 4), -float("inf"), 2),
+    Sample("lp_pool2d", normal(1, 2, 2), 2, (2, 1)),
+    Sample("lp_pool2d", positive(2, 1, 3, 4), -1.5, (2, 3), 2, True),
+    Sample("lp_pool3d", normal(1, 2, 1, 2), 2, (2, 1, 2)),
     Sample("avg_pool1d", normal(2, 2, 6), 3, 2, 1),
     Sample("avg_pool1d", normal(2, 30), 11, 4, 3, True, False),
     Sample("avg_pool2d", normal(1, 2, 4, 4), 3, 2, 1),

@@ -8,6 +8,8 @@ _WITH_NAN = values([[1.0, nan, -2.0], [0.5, 3.0, nan]])
 _MASKED = values([[1.5, -inf, -0.25], [-inf, 2.0, -inf]])
 
 TABLE = [
+    Sample("pairwise_distance", normal(2, 3), normal(3)),
+    Sample("pdist", normal(3, 2)),
     *(
         sample
         for name in ("sum", "mean", "amax", "amin", "max", "min", "var", "std", "logsumexp")

@@ -21,6 +21,7 @@ NO_COMPLEX = "no complex numbers"
 _REORDERED = {
     "where": lambda input, condition, other: (condition, input, other),
     "embedding": lambda weight, indices: (indices, weight),
+    "embedding_bag": lambda weight, indices: (indices, weight),
     "einsum": lambda operands, equation: (equation, *operands),
 }
 """`op_db` puts a differentiable argument first, also where the function does not."""
@@ -168,6 +169,6 @@ def _call(name, info, place, sample, error=None):
     args, pytorch = (sample.input, *sample.args), info.op
     if name in _REORDERED:
         args = _REORDERED[name](*args)
-        pytorch = getattr(torch.nn.functional if name == "embedding" else torch, name)
+        pytorch = getattr(torch.nn.functional if "embedding" in name else torch, name)
     label = f"{info.full_name.removeprefix('nn.functional.')} {place}"
     return Call(name, label, pytorch, args, sample.kwargs, error)
