@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from fvjp import _functions as ops
 from fvjp._core import Box
@@ -58,13 +58,6 @@ class Operators(Box):
 
     def __invert__(self) -> Self:
         return call(ops.bitwise_not, self)
-
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise TypeError(
-            "a Tensor never changes, so `x[i] = v` is not supported: write "
-            "`x = x.index_put((i,), v)`, `x = x.masked_fill(mask, v)` or, for slices, "
-            "`x = fvjp.Tensor(x.data.at[i].set(v))`"
-        )
 
     def __len__(self) -> int:
         if not self.data.shape:

@@ -11,6 +11,7 @@ from fvjp._core import Box, DType, Shape, canonical_dim
 from fvjp._jax import is_traced
 from fvjp._ops.creation.factories import Device, placed
 from fvjp._tensor.arrays import to_array
+from fvjp._tensor.at import At
 from fvjp._tensor.conversions import Conversions
 from fvjp._tensor.methods import OpMethods
 from fvjp._tensor.operators import Operators
@@ -18,7 +19,7 @@ from fvjp._tensor.refusals import frozen, missing
 from fvjp._tensor.respelled import Respelled
 
 
-class Tensor(Operators, Conversions, Respelled, OpMethods):
+class Tensor(Operators, At, Conversions, Respelled, OpMethods):
     """A JAX array, `.data`, with PyTorch's methods and operators. It never changes.
 
     `Tensor(array)` only wraps: `fvjp.tensor` converts. A `jnp` function refuses a Tensor, since it

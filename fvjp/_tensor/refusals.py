@@ -36,6 +36,14 @@ def missing(owner: str, name: str, has_pure_form: bool) -> AttributeError:
     return AttributeError(message)
 
 
+def assignment() -> TypeError:
+    """The error for `x[i] = v`, and for `x[i] += v`, which Python ends with it."""
+    return TypeError(
+        "a Tensor never changes, so `x[i] = v` is not supported: write `x = x.at[i].set(v)`, "
+        "or for `x[i] += v` write `x = x.at[i].add(v)`"
+    )
+
+
 def frozen(name: str) -> AttributeError:
     """The error for assigning to a Tensor's attribute."""
     instead = _GRADIENTS if name in _TAPE else "make a new one, as with `x = fvjp.tensor(data)`"

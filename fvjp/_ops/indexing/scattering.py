@@ -4,27 +4,22 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from fvjp._core import (
     Fault,
-    broadcasts_to,
     canonical_dim,
-    check_indices,
-    guarded,
     is_scalar,
     op,
     require_same_dtype,
-    staged,
 )
 from fvjp._ops.creation.factories import as_fill, check_fill
 from fvjp._ops.elementwise.arithmetic import mul
 from fvjp._ops.elementwise.operands import factor, is_one
 from fvjp._ops.indexing.addressing import Layout, addresses, check_along
+from fvjp._ops.indexing.assigning import assigned
 from fvjp._ops.indexing.gathering import require_paired
 from fvjp._ops.indexing.merging import merge
-from fvjp._ops.indexing.subscripts import coordinates, is_mask, require_broadcast
 from fvjp._ops.shapes.reshaping import expanded, replaced
 
 
@@ -123,6 +118,16 @@ def index_add(
 
     Backward: `g` to `input`, and `alpha·index_select(g, dim, index)` to `source`.
     """
+    x, at, entries, layout = slices_at(input, dim, index, source)
+    if not is_one(alpha):
+        entries = mul(entries, factor("alpha", alpha, entries)).astype(x.dtype)
+    return merge("sum", x, at, entries, layout).reshape(input.shape)
+
+
+def slices_at(
+    input: Array, dim: int, index: Array, source: Array, wrap: bool = False
+) -> tuple[Array, Array, Array, Layout]:
+    """The arguments of `merge` that send slice `i` of `source` to slice `index[i]` of `input`."""
     dim = canonical_dim(dim, input.ndim)
     require_same_dtype(input=input, source=source)
     if index.ndim > 1:
@@ -133,10 +138,7 @@ def index_add(
             f"source must have shape {wanted}, for input of shape {input.shape} and "
             f"{index.size} indices along dim {dim}, not {source.shape}"
         )
-    if not is_one(alpha):
-        entries = mul(entries, factor("alpha", alpha, entries)).astype(x.dtype)
-    at = addresses([index.ravel()], [x.shape[dim]])
-    return merge("sum", x, at, entries, Layout((dim,), dim)).reshape(input.shape)
+    return x, addresses([index.ravel()], [x.shape[dim]], wrap=wrap), entries, Layout((dim,), dim)
 
 
 @op(jit=False, complex=True)
@@ -145,36 +147,14 @@ def index_put(
 ) -> Array:
     """The pure form of `input[indices] = values`, or of `+=` with `accumulate`.
 
-    `indices` are integer tensors or known masks, for the leading dims. Of several writes to one
-    place the last stays; with `accumulate` they add up.
+    `indices` are integer tensors or masks for the leading dims, as in `input.at[indices]`. Of
+    several writes to one place the last stays; with `accumulate` they add up.
 
     Backward: that of `scatter`, or with `accumulate` that of `scatter_add`.
     """
-    shape = np.shape(input)
-    if len(indices) == 1 and is_mask(indices[0]) and indices[0].ndim == 0:
-        return index_put(input[None], [indices[0][None]], values, accumulate)[0]
-    needed = sum(np.ndim(index) if is_mask(index) else 1 for index in indices)
-    if not indices or needed > len(shape):
-        raise IndexError(f"got indices for {needed} dims of a tensor of shape {shape}")
-    found: list[Array] = []
-    faults = []
-    for index in indices:
-        if is_mask(index):
-            found += coordinates(index, shape[len(found) :][: index.ndim])
-        else:
-            faults.append(check_indices(index, shape[len(found)], "index", negative=True))
-            found.append(index)
+    if not indices:
+        raise IndexError("indices must not be empty")
     if is_scalar(values):
         values = as_fill(values, input.dtype, "values")
-    return guarded(_index_put(input, found, values, accumulate), *faults)
-
-
-@staged(overflow="estimated")
-def _index_put(x: Array, indices: Sequence[Array], values: Array, accumulate: bool) -> Array:
-    require_same_dtype(input=x, values=values)
-    require_broadcast(indices)
-    layout, index = Layout(tuple(range(len(indices)))), addresses(indices, x.shape, wrap=True)
-    shape = layout.entries_shape(x.shape, index)
-    if not broadcasts_to(values.shape, shape):
-        raise ValueError(f"values of shape {values.shape} do not broadcast to the indexed {shape}")
-    return merge("sum" if accumulate else "set", x, index, expanded(values, shape), layout)
+    require_same_dtype(input=input, values=values)
+    return assigned(input, tuple(indices), values, accumulate)
