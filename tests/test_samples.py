@@ -18,6 +18,8 @@ EVERY += [
     if DECLARATIONS[name].takes_complex and samples[0].arrays()
     if not any(sample.is_complex for sample in samples)
 ]
+WIDEN = {"float_power", "bincount"}
+"""As in PyTorch, these give a wider float than they get."""
 
 
 def test_every_op_has_samples():
@@ -35,7 +37,7 @@ def test_values_and_gradients_are_pytorchs(sample, x64):
 @pytest.mark.parametrize(
     "dtype", [jnp.float16, jnp.bfloat16, jnp.float32], ids=lambda d: d.__name__
 )
-@pytest.mark.parametrize("name", [name for name in SAMPLES if SAMPLES[name][0].arrays()])
+@pytest.mark.parametrize("name", [n for n in SAMPLES if SAMPLES[n][0].arrays() and n not in WIDEN])
 def test_results_and_gradients_keep_the_float_dtype(name, dtype):
     function, arrays = SAMPLES[name][0].build(dtype)
     results, grads = jax.eval_shape(jax_results(function), arrays)

@@ -170,5 +170,7 @@ def _call(name, info, place, sample, error=None):
     if name in _REORDERED:
         args = _REORDERED[name](*args)
         pytorch = getattr(torch.nn.functional if "embedding" in name else torch, name)
+    if name == "Tensor.sum_to_size" and all(type(size) is int for size in args[1:]):
+        args = args[0], args[1:]  # The method takes sizes one by one too; the op does not.
     label = f"{info.full_name.removeprefix('nn.functional.')} {place}"
     return Call(name, label, pytorch, args, sample.kwargs, error)

@@ -63,7 +63,7 @@ def judge(call):
         if difference:
             wanted = _outcomes(call, difference.intended(call), inputs)
         if not isinstance(wanted, Exception):
-            failure = _mismatch(wanted, ours, inputs)
+            failure = _mismatch(wanted, ours, inputs, not difference or difference.compiled)
         elif call.error is not None or by_design:
             failure = _bad_refusal(call, ours, by_design)
         else:
@@ -92,8 +92,8 @@ def _agree(first, second):
     return not any(_disagreement(first[kind], second[kind]) for kind in first)
 
 
-def _mismatch(wanted, ours, inputs):
-    program = jax_results(ours)
+def _mismatch(wanted, ours, inputs, compiled):
+    program = jax_results(ours) if compiled else jax_results(ours).__wrapped__
     for kind, arrays in inputs.items():
         try:
             got = program(arrays)

@@ -22,6 +22,8 @@ class Difference:
     """The keywords for fvjp, given PyTorch's."""
     rounded: Callable = np.round
     """Puts an input onto ties."""
+    compiled: bool = True
+    """Whether fvjp runs under `jit`."""
 
 
 def among(*ops):
