@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 import jax
@@ -54,6 +54,7 @@ def op(
     aliases: Sequence[str] = (),
     method: Method | None = None,
     variants: Variants = (),
+    unstaged: bool = False,
     remedy: str = "",
     **staging: Unpack[Staging],
 ) -> Callable[[F], F]: ...
@@ -65,6 +66,7 @@ def op(
     aliases: Sequence[str] = (),
     method: Method | None = None,
     variants: Variants = (),
+    unstaged: bool = False,
     remedy: str = "",
     **staging: Unpack[Staging],
 ) -> Any:
@@ -78,13 +80,16 @@ def op(
         name: with its namespace, if it has one. By default the function's own.
         method: by default it is one, under each name without a namespace, if it takes a tensor
             first.
+        unstaged: the body gets its arguments as they were given, Tensors too, and is spelled with
+            other ops alone. For an op that hands them to a function of the user's.
         remedy: what `fvjp.checked` adds when the op's backward pass produces NaN.
     """
 
     def declare(function: Callable[..., Any]) -> Callable[..., Any]:
         names = (name or function.__name__, *aliases)
         shown = names[0].removeprefix("Tensor.")
-        run, call = stage(function, **staging).run, watcher.call
+        run = partial(_call, function) if unstaged else stage(function, **staging).run
+        call = watcher.call
 
         @wraps(function)
         def public(*args: Any, **kwargs: Any) -> Any:
@@ -98,6 +103,10 @@ def op(
         return public
 
     return declare if function is None else declare(function)
+
+
+def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
 
 
 def register(declaration: Declaration) -> None:

@@ -24,6 +24,9 @@ TABLE = [
     Sample(
         "cross_entropy", normal(2, 4, 2), between(0, 1, 2, 4, 2), positive(4), label_smoothing=0.5
     ),
+    Sample("multi_margin_loss", normal(2, 3), integers(3, 2), 2, 0.75, fixed(positive(3))),
+    Sample("multilabel_margin_loss", normal(2, 4), values([[3, 0, 3, -1], [1, -1, 2, 0]])),
+    Sample("ctc_loss", normal(3, 1, 3), values([[2, 1]]), [3], [2]),
     Sample(_LINEAR, normal(3, 2), normal(4, 2), integers(4, 3), linear_bias=normal(4)),
     Sample(_LINEAR, normal(14, 2), normal(4, 2), integers(4, 14), weight=_WEIGHT, ignore_index=1),
     Sample(_LINEAR, normal(5, 2), normal(4, 2), between(0, 1, 5, 4), label_smoothing=0.25),

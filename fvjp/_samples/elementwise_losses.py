@@ -1,13 +1,29 @@
-"""Samples of the losses that go element by element."""
+"""Samples of the losses that go element by element, or row by row."""
 
-from fvjp._samples.sample import Sample, between, fixed, normal, positive
+import operator
+
+from fvjp._samples.sample import Sample, between, fixed, normal, positive, values
 
 _PAIR = normal(2, 3), normal(2, 3)
 _WEIGHTS = fixed(positive(2, 3))
 _PROBABILITIES = between(0.05, 0.95, 2, 3)
 _LABELS = between(0, 1, 2, 3)
+_SIGNS = values([1, -1])
+_TRIPLET = normal(2, 2), normal(2, 2), normal(2, 2)
 
 TABLE = [
+    Sample("soft_margin_loss", normal(2, 2), _SIGNS),
+    Sample("multilabel_soft_margin_loss", normal(2, 2), between(0, 1, 2, 2), positive(2)),
+    Sample("poisson_nll_loss", normal(3), positive(3), full=True),
+    Sample("poisson_nll_loss", positive(3), positive(3), False, eps=0.25),
+    Sample("gaussian_nll_loss", normal(2, 2), normal(2, 2), positive(2)),
+    Sample("gaussian_nll_loss", normal(6), normal(6), between(0, 2, 6), True, 1.0),
+    Sample("margin_ranking_loss", normal(2), normal(2), _SIGNS, 1.0),
+    Sample("hinge_embedding_loss", normal(2, 2), _SIGNS),
+    Sample("cosine_embedding_loss", positive(2, 2), positive(2, 2), _SIGNS, 0.25),
+    Sample("triplet_margin_loss", *_TRIPLET, eps=0.25, swap=True),
+    Sample("triplet_margin_with_distance_loss", *_TRIPLET, distance_function=operator.mul),
+    Sample("triplet_margin_with_distance_loss", *_TRIPLET).made_complex(),
     Sample("mse_loss", *_PAIR),
     Sample("mse_loss", *_PAIR, weight=positive(2, 3)),
     Sample("mse_loss", *_PAIR, reduction="none"),

@@ -31,24 +31,13 @@ from fvjp._ops.elementwise.rounding import signum
 from fvjp._ops.losses.reduction import (
     Reduction,
     chosen_reduction,
-    reduced,
-    unreduced,
+    reduce_losses,
     weighted_mean,
 )
 
 _LOG_FLOOR = -100.0
 _VARIANCE_FLOOR = float(np.float32(1e-12))
 """PyTorch's floors in `binary_cross_entropy`: under each logarithm, and under `x·(1 − x)`."""
-
-
-@rule
-def _reduce(losses: Array, *, reduction: Reduction) -> Array:
-    return reduced(losses, reduction)
-
-
-@_reduce.backward
-def _(g: Array, y: Array, losses: Array, *, reduction: Reduction) -> Array:
-    return unreduced(g, losses.shape, reduction)
 
 
 def _loss(
@@ -69,8 +58,8 @@ def _loss(
         weight = converted(weight, losses.dtype)
         losses = mul(losses, weight)
         if mean_by_weight and reduction == "mean":
-            return weighted_mean(_reduce(losses, reduction="sum"), weight).astype(dtype)
-    return _reduce(losses, reduction=reduction).astype(dtype)
+            return weighted_mean(reduce_losses(losses, reduction="sum"), weight).astype(dtype)
+    return reduce_losses(losses, reduction=reduction).astype(dtype)
 
 
 def _check_regression(input: Array, target: Array, weight: Array | None) -> None:

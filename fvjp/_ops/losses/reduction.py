@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from fvjp._core import Shape
+from fvjp._core import Shape, promote, result_type, rule, widened
 from fvjp._jax import BatchDims, Call, Sparse
 from fvjp._ops.elementwise.arithmetic import div
 
@@ -35,6 +36,22 @@ def reduced(losses: Array, reduction: Reduction) -> Array:
 def unreduced(g: Array, shape: Shape, reduction: Reduction) -> Array:
     """The cotangent of losses of `shape`, from that of their `reduced` form."""
     return jnp.broadcast_to(g / max(math.prod(shape), 1) if reduction == "mean" else g, shape)
+
+
+@rule
+def reduce_losses(losses: Array, *, reduction: Reduction) -> Array:
+    return reduced(losses, reduction)
+
+
+@reduce_losses.backward
+def _(g: Array, y: Array, losses: Array, *, reduction: Reduction) -> Array:
+    return unreduced(g, losses.shape, reduction)
+
+
+def in_common_float(*operands: Array) -> tuple[list[Array], np.dtype[Any]]:
+    """A loss's operands in one float dtype of 32 bits or more, and the dtype of its result."""
+    dtype = result_type(*operands, floating=True)
+    return [x.astype(widened(dtype)) for x in promote(*operands, floating=True)], dtype
 
 
 def weighted_mean(total: Array, weights: Array, *, zero_gradient_if_empty: bool = False) -> Array:
