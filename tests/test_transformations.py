@@ -10,6 +10,11 @@ from fvjp._samples import SAMPLES
 from tests.oracles import cotangent, is_differentiable, to_torch, torch, torch_function, weights_for
 
 FIRST = {name: samples[0] for name, samples in SAMPLES.items()}
+# These have a backward of their own for complex numbers.
+FIRST |= {
+    f"complex {name}": FIRST[name].made_complex()
+    for name in ("abs", "softsign", "pow", "std", "vector_norm", "logsumexp", "logcumsumexp")
+}
 DIFFERENTIABLE = [name for name, sample in FIRST.items() if sample.arrays()]
 
 NO_SECOND_DERIVATIVE_IN_PYTORCH = "is not implemented"
