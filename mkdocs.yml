@@ -7,6 +7,7 @@ nav:
   - Porting from PyTorch: porting.md
   - Checking a rule: checking.md
   - Writing a rule: rules.md
+  - Complex numbers: complex.md
   - Finding a NaN: debugging.md
   - Op reference: ops.md
   - Accuracy: accuracy.md

@@ -18,7 +18,7 @@ _INTRODUCTION = """\
 The {count} ops have PyTorch 2.13's names, parameters and defaults; [porting](porting.md) lists
 where they differ. Each is a function of `fvjp`, and a method of `Tensor` if its first argument is a
 tensor. Those shown as `Tensor.name` are methods only. In the formulas, `g` is the cotangent of the
-result `y`.
+result `y`. For [complex numbers](complex.md) they follow JAX's convention.
 """
 
 
@@ -34,6 +34,8 @@ def _entry(name: str) -> str:
     text = re.sub(
         "^(Backward:|No gradient)", r"**\1**", inspect.getdoc(op.function) or "", flags=re.M
     )
+    if op.takes_complex:
+        text += "\n\nTakes complex numbers."
     if op.names[1:]:
         text += f"\n\nAlso named {', '.join(f'`{alias}`' for alias in op.names[1:])}."
     call = textwrap.fill(call, 88, subsequent_indent="    ", break_on_hyphens=False)

@@ -7,19 +7,22 @@ No square of a part is formed, so the gradients are right for huge and tiny numb
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import is_complex, op, rule
+from fvjp._core import is_complex, larger, op, rule
 from fvjp._ops.complex.parts import as_parts, by_parts, times_i
 from fvjp._ops.elementwise.operands import as_float
-from fvjp._ops.elementwise.powers import in_units_of_the_larger
 from fvjp._ops.elementwise.rounding import sign
+from fvjp._ops.reductions.reducing import exponent_of, power_of_two
 
 
 def _direction_and_closeness(z: Array) -> tuple[Array, Array]:
     """`z/|z|` and `1/|z|`, which are both 0 at 0."""
     is_zero = z == 0
-    a, b, unit = in_units_of_the_larger(jnp.where(is_zero, 1, z.real), z.imag)
-    scale = jnp.where(is_zero, 0, 1 / jnp.sqrt(a * a + b * b))
-    return lax.complex(a * scale, b * scale), scale / unit
+    a, b = jnp.where(is_zero, 1, z.real), z.imag
+    # A power of two, which rounds nothing and has no derivative, brings the parts near 1.
+    shrink = power_of_two(-exponent_of(lax.stop_gradient(larger(abs(a), abs(b)))), a.dtype)
+    a, b = a * shrink, b * shrink
+    scale = jnp.where(is_zero, 0, lax.rsqrt(a * a + b * b))
+    return lax.complex(a * scale, b * scale), scale * shrink
 
 
 def _angle_backward(g: Array, z: Array) -> Array:

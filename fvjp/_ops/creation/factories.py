@@ -261,7 +261,7 @@ def linspace(
     first, last = (xp.asarray(bound, complex if has_complex else float) for bound in (start, end))
     if is_integer(found):
         first, last = xp.trunc(first), xp.trunc(last)
-    step, i = (last - first) / max(steps - 1, 1), xp.arange(steps, dtype=float)
+    step, i = (last - first) / max(steps - 1, 1), xp.arange(steps, dtype=first.dtype)
     # Each half counts from its own end, so both ends are exact.
-    values = xp.where(i < max(steps // 2, 1), first + step * i, last - step * (steps - 1 - i))
+    values = xp.where(i.real < max(steps // 2, 1), first + step * i, last - step * (steps - 1 - i))
     return placed(jax.lax.stop_gradient(jnp.asarray(values.astype(found))), device)

@@ -61,7 +61,7 @@ def _over_last_dims(
     weight, bias = _shaped((1,) * lead + shape, weight, bias)
     dims = tuple(range(lead, input.ndim))
     if is_complex(input.dtype):  # Only `rms_norm` has them, and PyTorch's squares x, not |x|.
-        y = mul(input, rsqrt(add(mean(square(input), dims, keepdim=True), eps)))
+        y = mul(input, rsqrt(add(mean(square(input), dims, keepdim=True), jnp.asarray(eps))))
         return y if weight is None else mul(y, weight)
     return standardize(input, weight, bias, dims=dims, eps=eps, centre=centre)[0]
 

@@ -80,7 +80,7 @@ def var(
 ) -> Array:
     """The variance over `dim`, with Bessel's correction by default. It is real for complex input.
 
-    Backward: `2·g·(x − mean)/(n − correction)`. A large mean does not leak into the deviations.
+    Backward: `2·g·conj(x − mean)/(n − correction)`. A large mean does not leak into it.
     """
     dims, correction = _options(input, dim, unbiased, correction)
     return kept(_var(input, dims=dims, correction=correction), input, dims, keepdim)
@@ -97,7 +97,7 @@ def std(
 ) -> Array:
     """The square root of `var`, also where the variance itself would overflow or vanish.
 
-    Backward: `g·(x − mean)/(y·(n − correction))`, and 0 for constant data.
+    Backward: `g·conj(x − mean)/(y·(n − correction))`, and 0 for constant data.
     """
     dims, correction = _options(input, dim, unbiased, correction)
     return kept(_std(input, dims=dims, correction=correction), input, dims, keepdim)
