@@ -99,18 +99,23 @@ class Interpreter:
         return lax.while_loop(go_on, step, carry)
 
     def scan(self, eqn: JaxprEqn, args: list[Any], length: int) -> list[Any]:
-        # What is scanned over has one dim more outside the body than inside, in every JAX.
-        body = eqn.params["jaxpr"]
-        unsliced = sum(a.shape == b.shape for a, b in zip(avals(eqn.invars), body.in_avals))
-        carried = sum(a.shape == b.shape for a, b in zip(avals(eqn.outvars), body.out_avals))
-        consts, start = args[: unsliced - carried], args[unsliced - carried : unsliced]
+        body, (consts, start, rows) = eqn.params["jaxpr"], scan_operands(eqn, args)
 
         def step(carry: list[Any], xs: list[Any]) -> tuple[list[Any], list[Any]]:
             results = self.run(body, *consts, *carry, *xs)
-            return results[:carried], results[carried:]
+            return results[: len(carry)], results[len(carry) :]
 
-        end, ys = lax.scan(step, start, args[unsliced:], length, reverse=eqn.params["reverse"])
+        end, ys = lax.scan(step, start, rows, length, reverse=eqn.params["reverse"])
         return [*end, *ys]
+
+
+def scan_operands(eqn: JaxprEqn, args: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """A `scan`'s constants, its first carry, and what it scans over."""
+    # What is scanned over has one dim more outside the body than inside, in every JAX.
+    body = eqn.params["jaxpr"]
+    unsliced = sum(a.shape == b.shape for a, b in zip(avals(eqn.invars), body.in_avals))
+    carried = sum(a.shape == b.shape for a, b in zip(avals(eqn.outvars), body.out_avals))
+    return args[: unsliced - carried], args[unsliced - carried : unsliced], args[unsliced:]
 
 
 def bind(eqn: JaxprEqn, args: Sequence[Any], params: dict[str, Any]) -> Sequence[Any]:
