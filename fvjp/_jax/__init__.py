@@ -3,10 +3,10 @@
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from fvjp._jax.convolution import convolve
+from fvjp._jax.marks import Marks, Place
 from fvjp._jax.meshes import vary_together, with_automatic_sharding
 from fvjp._jax.primitive import BatchDims, Call, Flat, Sparse, Target, Traced, jvp_of
 from fvjp._jax.raising import raise_if, run_without_raising
-from fvjp._jax.tapping import Site, Taps
 from fvjp._jax.tracing import (
     default_matmul_precision,
     eagerly,
@@ -32,9 +32,9 @@ __all__ = [
     "Call",
     "ClosedJaxpr",
     "Flat",
-    "Site",
+    "Marks",
+    "Place",
     "Sparse",
-    "Taps",
     "Target",
     "Traced",
     "convolve",

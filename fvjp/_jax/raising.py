@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
+from fvjp._jax.marks import Marks
 from fvjp._jax.meshes import automatic_mesh
 from fvjp._jax.primitive import BatchDims, Call, Flat, Target
-from fvjp._jax.tapping import Taps
 from fvjp._jax.tracing import trimmed
 
 T = TypeVar("T")
@@ -63,12 +63,14 @@ def run_without_raising(function: Callable[[], T]) -> tuple[T, Array | None]:
 
     One inside a function with a rule of its own still stops the program.
     """
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        return function(), None  # Values are known then, and an op raises by itself.
     # The second call finds this trace in `jit`'s cache, and splices its equations in.
-    jitted, taps = jax.jit(function, inline=True), Taps(_Raise)
+    jitted, marks = jax.jit(function, inline=True), Marks(_Raise)
     jaxpr, shapes = jax.make_jaxpr(lambda: jitted(), return_shape=True)()
-    if not taps.sites(jaxpr):
+    if not marks.places(jaxpr):
         return jitted(), None
     jaxpr, _ = trimmed(jaxpr, [True] * len(jaxpr.out_avals))
-    results, found = taps.run(jaxpr, [], [None] * len(taps.sites(jaxpr)))
+    results, found = marks.run(jaxpr, [], [None] * len(marks.places(jaxpr)))
     failed = jnp.array([bad.any() for bad in found], bool).any()
     return jax.tree.unflatten(jax.tree.structure(shapes), results), failed

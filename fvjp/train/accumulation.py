@@ -48,7 +48,7 @@ class InParts(Whole):
 
     def value_and_grad(self, params: Any) -> tuple[Outputs, Any]:
         pooling = self._pooling(params)
-        if pooling and not pooling.is_linear:
+        if pooling and not pooling.is_constant:
             return value_and_grad(partial(self._value, pooling), has_aux=True)(params)
         loss = self._pooled_loss(pooling, params)
 
@@ -110,7 +110,7 @@ class InParts(Whole):
 
     def _part(self, i: Array, model_state: Any) -> Inputs:
         def every_nth(x: Array) -> Array:
-            return x.reshape(self._rows, self._count, *x.shape[1:])[:, i] if x.ndim else x
+            return jnp.reshape(x, (self._rows, self._count, *x.shape[1:]))[:, i] if x.ndim else x
 
         key, batch = self._inputs.key, self._inputs.batch
         return Inputs(model_state, jax.random.fold_in(key, i), jax.tree.map(every_nth, batch))

@@ -53,13 +53,19 @@ def over_time(w, x, y):
     return lax.scan(turn, 0.0, (x.swapaxes(0, 1), y.T), reverse=True)[0]
 
 
+def row_means(w, x, y):
+    return jax.vmap(partial(mean, w))(x, y)
+
+
 def each_row(w, x, y):
-    return jax.vmap(partial(mean, w))(x, y).mean()
+    return row_means(w, x, y).mean()
 
 
 def confident(w, x, y):
     logits = linear(x, w)
-    return mean(w, 2 * x, jnp.where(logits.max(-1) > 2, logits.argmax(-1), -100))
+    is_sure = (logits.max(-1) > 1) & (y >= 0)
+    value = mean(w, 2 * x, jnp.where(is_sure, logits.argmax(-1), -100))
+    return jnp.where(is_sure.any(), value, 0)
 
 
 def adversarial(w, x, y):
@@ -115,10 +121,11 @@ def test_the_parts_give_the_whole_batchs_step(name):
     "loss",
     [
         lambda w, x, y: each_row(w, x, y) + mean(w, x, y),
+        lambda w, x, y: fvjp.l1_loss(x[:, 0] @ w[0], x[:, 0, 0], weight=row_means(w, x, y)),
         lambda w, x, y: lax.map(lambda row: mean(w, *row), (x, y)).mean(),
         lambda w, x, y: on_shards(each_row, mesh_of(AxisType.Auto))(w, x, y),
     ],
-    ids=["vmap", "scan", "shard_map"],
+    ids=["vmap", "as weights", "scan", "shard_map"],
 )
 def test_a_mean_within_each_row_keeps_its_own_divisor(loss):
     assert_is_the_batchs_step(loss, y=SOME_OF_EACH_ROW)

@@ -67,6 +67,14 @@ def test_the_loss_is_traced_once():
     assert len(calls) == 1
 
 
+def test_without_jit_the_loss_sees_values():
+    seen = []
+    step = fvjp.train_step(lambda w, x: seen.append(float(x[0])) or w * x[0], SGD)
+    with jax.disable_jit():
+        step(fvjp.TrainState.create(1.0, SGD), jnp.ones(1))
+    assert seen == [1]
+
+
 def test_a_donated_state_is_given_up():
     first = start()
     assert_one_sgd_step(*fvjp.train_step(loss, SGD, donate=True)(first, X, Y))

@@ -18,15 +18,16 @@ from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
 from jax.sharding import NamedSharding, PartitionSpec, get_abstract_mesh, reshard
 
+from fvjp._jax.jaxprs.interpreter import bind, scan_operands
 from fvjp._jax.primitive import Call, Traced, call_p
 
 C = TypeVar("C", bound=Call)
 Given = Sequence[Array | None]
-"""For each site, the value to put there, or `None` to keep its own."""
+"""For each place, the value to put there, or `None` to keep its own."""
 
 
 @dataclass(frozen=True)
-class Site(Generic[C]):
+class Place(Generic[C]):
     """One place of a mark, as seen from outside all that encloses it."""
 
     mark: C
@@ -43,25 +44,25 @@ class Site(Generic[C]):
         return lax.pcast(zeros, tuple(self.varying), to="varying")
 
 
-class Taps(Generic[C]):
+class Marks(Generic[C]):
     """The marks of one class. A `quiet` replay leaves out prints, checks and their like."""
 
     def __init__(self, kind: type[C], *, quiet: bool = False) -> None:
         self._kind, self._quiet = kind, quiet
-        self._sites: dict[Any, list[Site[C]]] = {}
+        self._places: dict[Any, list[Place[C]]] = {}
 
-    def sites(self, jaxpr: Any) -> list[Site[C]]:
+    def places(self, jaxpr: Any) -> list[Place[C]]:
         """The places that `run` reaches, in its order."""
-        if jaxpr not in self._sites:
-            self._sites[jaxpr] = [site for eqn in jaxpr.eqns for site in self._sites_of(eqn)]
-        return self._sites[jaxpr]
+        if jaxpr not in self._places:
+            self._places[jaxpr] = [place for eqn in jaxpr.eqns for place in self._places_of(eqn)]
+        return self._places[jaxpr]
 
     def has_hidden(self, jaxpr: Any) -> bool:
         """Whether some mark is where `run` does not go, such as in a function with a rule."""
-        return self._count(jaxpr) > len(self.sites(jaxpr))
+        return self._count(jaxpr) > len(self.places(jaxpr))
 
     def run(self, jaxpr: Any, args: Sequence[Any], given: Given) -> tuple[list[Any], list[Array]]:
-        """The results with the `given` values at the sites, and the values that arrived there."""
+        """The results with the `given` values at the places, and the values that arrived there."""
         consts, body = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
         values = dict(zip([*body.constvars, *body.invars], [*consts, *args]))
         remaining, found = iter(given), []
@@ -72,7 +73,7 @@ class Taps(Generic[C]):
         for eqn in body.eqns:
             if self._quiet and eqn.effects and not eqn.outvars:
                 continue
-            own = list(islice(remaining, len(self._sites_of(eqn))))
+            own = list(islice(remaining, len(self._places_of(eqn))))
             source = eqn.source_info
             names = source_info_util.current_name_stack() + source.name_stack
             with source_info_util.user_context(source.traceback, name_stack=names), eqn.ctx.manager:
@@ -92,18 +93,20 @@ class Taps(Generic[C]):
 
         return sum(map(count, jaxpr.eqns))
 
-    def _sites_of(self, eqn: JaxprEqn) -> list[Site[C]]:
+    def _places_of(self, eqn: JaxprEqn) -> list[Place[C]]:
         if self._is_mark(eqn):
             aval: Any = eqn.outvars[0].aval
-            return [Site(eqn.params["call"], aval.shape, aval.manual_axis_type.varying)]
-        inner = [site for body in _bodies(eqn) for site in self.sites(body)]
+            return [Place(eqn.params["call"], aval.shape, aval.manual_axis_type.varying)]
+        inner = [place for body in _bodies(eqn) for place in self.places(body)]
         match eqn.primitive.name:
             case "scan":
-                return [replace(site, shape=(eqn.params["length"], *site.shape)) for site in inner]
+                return [
+                    replace(place, shape=(eqn.params["length"], *place.shape)) for place in inner
+                ]
             case "while":
-                return [replace(site, is_in_while=True) for site in inner]
+                return [replace(place, is_in_while=True) for place in inner]
             case "shard_map":
-                return [_outside_shard_map(site, eqn.params) for site in inner]
+                return [_outside_shard_map(place, eqn.params) for place in inner]
         return inner
 
     def _equation(self, eqn: JaxprEqn, args: list[Any], given: Given) -> tuple[Any, list[Array]]:
@@ -111,8 +114,7 @@ class Taps(Generic[C]):
         if self._is_mark(eqn):
             return args if given[0] is None else [_sharded_as(args[0], given[0])], args
         if not (given or (self._quiet and eqn.effects and _bodies(eqn))):
-            results = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(params))
-            return results if eqn.primitive.multiple_results else [results], []
+            return bind(eqn, args, params), []
         body = partial(self.run, _bodies(eqn)[0])
         match eqn.primitive.name:
             case "remat2":
@@ -131,26 +133,22 @@ class Taps(Generic[C]):
         return body(args, given)
 
     def _scan(self, eqn: JaxprEqn, args: list[Any], given: Given) -> tuple[Any, list[Array]]:
-        params, body = eqn.params, eqn.params["jaxpr"]
-        # What is scanned over has one dim more outside the body than inside, in every JAX.
-        whole = _count_same_shapes(eqn.invars, body.in_avals)
-        carried = _count_same_shapes(eqn.outvars, body.out_avals)
-        consts, start = args[: whole - carried], args[whole - carried : whole]
+        params, (consts, start, rows) = eqn.params, scan_operands(eqn, args)
 
         def turn(carry: list[Any], row: Any) -> tuple[list[Any], Any]:
-            results, found = self.run(body, [*consts, *carry, *row[0]], row[1])
-            return results[:carried], (results[carried:], found)
+            results, found = self.run(params["jaxpr"], [*consts, *carry, *row[0]], row[1])
+            return results[: len(carry)], (results[len(carry) :], found)
 
         options = {name: params[name] for name in ("length", "reverse", "unroll")}
-        end, (rows, found) = lax.scan(turn, start, (args[whole:], given), **options)
-        return [*end, *rows], found
+        end, (stacked, found) = lax.scan(turn, start, (rows, given), **options)
+        return [*end, *stacked], found
 
     def _cond(self, branches: Any, args: list[Any], given: Given) -> tuple[Any, list[Array]]:
-        sites = [site for branch in branches for site in self.sites(branch)]
-        bounds = accumulate((len(self.sites(branch)) for branch in branches), initial=0)
+        places = [place for branch in branches for place in self.places(branch)]
+        bounds = accumulate((len(self.places(branch)) for branch in branches), initial=0)
 
         def take(branch: Any, own: slice) -> tuple[list[Any], list[Array]]:
-            found = [site.zeros() for site in sites]
+            found = [place.zeros() for place in places]
             results, found[own] = self.run(branch, args[1:], given[own])
             return results, found
 
@@ -159,22 +157,22 @@ class Taps(Generic[C]):
 
     def _while(self, params: dict[str, Any], args: list[Any]) -> tuple[Any, list[Array]]:
         tested, used = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        body, sites = params["body_jaxpr"], self.sites(params["body_jaxpr"])
+        body, places = params["body_jaxpr"], self.places(params["body_jaxpr"])
 
         def goes_on(carry: Any) -> Array:
             return jaxpr_as_fun(params["cond_jaxpr"])(*args[:tested], *carry[0])[0]
 
         def turn(carry: Any) -> Any:
-            results, found = self.run(body, [*args[tested:used], *carry[0]], [None] * len(sites))
+            results, found = self.run(body, [*args[tested:used], *carry[0]], [None] * len(places))
             return results, [*map(jnp.add, carry[1], found)]
 
-        return lax.while_loop(goes_on, turn, (args[used:], [site.zeros() for site in sites]))
+        return lax.while_loop(goes_on, turn, (args[used:], [place.zeros() for place in places]))
 
     def _shard_map(
         self, params: dict[str, Any], args: list[Any], given: Given
     ) -> tuple[Any, list[Array]]:
         body = params["jaxpr"]
-        specs = [PartitionSpec(_split_axes(site, params) or None) for site in self.sites(body)]
+        specs = [PartitionSpec(_split_axes(place, params) or None) for place in self.places(body)]
 
         def on_shard(args: tuple[Any, ...], given: Given) -> tuple[Any, list[Array]]:
             results, found = self.run(body, args, jax.tree.map(lambda x: x[0], given))
@@ -211,25 +209,21 @@ def _bodies(eqn: JaxprEqn) -> Sequence[ClosedJaxpr]:
     return []
 
 
-def _count_same_shapes(atoms: Sequence[Any], avals: Sequence[Any]) -> int:
-    return sum(atom.aval.shape == aval.shape for atom, aval in zip(atoms, avals))
-
-
-def _split_axes(site: Site[Any], params: dict[str, Any]) -> tuple[Any, ...]:
-    """The axes of a `shard_map` over which a site's values may differ."""
+def _split_axes(place: Place[Any], params: dict[str, Any]) -> tuple[Any, ...]:
+    """The axes of a `shard_map` over which a place's values may differ."""
     axes = params["newly_manual_axes"]
-    axes = axes & site.varying if params["check_vma"] else axes
+    axes = axes & place.varying if params["check_vma"] else axes
     return tuple(name for name in params["mesh"].axis_names if name in axes)
 
 
-def _outside_shard_map(site: Site[C], params: dict[str, Any]) -> Site[C]:
-    axes = _split_axes(site, params)
+def _outside_shard_map(place: Place[C], params: dict[str, Any]) -> Place[C]:
+    axes = _split_axes(place, params)
     count = math.prod(params["mesh"].shape[name] for name in axes)
     return replace(
-        site,
-        shape=(count, *site.shape),
-        varying=site.varying - set(axes),
-        shards=site.shards * count,
+        place,
+        shape=(count, *place.shape),
+        varying=place.varying - set(axes),
+        shards=place.shards * count,
     )
 
 
