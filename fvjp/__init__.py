@@ -9,6 +9,7 @@ from fvjp._core import rule as rule
 from fvjp._functions import *
 from fvjp._tensor import Tensor as Tensor, tensor as tensor
 from fvjp._tensor.dtypes import *
+from fvjp._tensor.ranges import finfo as finfo, iinfo as iinfo
 from fvjp._tensor.refusals import missing as _missing
 from fvjp._torch import (
     ConversionError as ConversionError,

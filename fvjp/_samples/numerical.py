@@ -77,4 +77,42 @@ PRODUCTS = [
     Sample("bilinear", normal(1, 2), normal(1, 1), normal(2, 2, 1), normal(2)),
 ]
 
-TABLE = ARITHMETIC + SHAPES + INDEXING + PRODUCTS
+_WITH_NAN = values([[1.0, nan, -2.0, nan], [0.5, 3.0, 0.25, 3.0]])
+
+STATISTICS = [
+    *[Sample(name, normal(4)) for name in ("median", "nanmedian", "msort", "aminmax")],
+    *[Sample(name, normal(2, 3), 1) for name in ("cummin", "mode")],
+    *[Sample(name, _WITH_NAN, 1) for name in ("median", "nanmedian")],
+    *[Sample(name, normal(4), 0.4) for name in ("quantile", "nanquantile")],
+    Sample("quantile", normal(3, 2), between(0, 1, 2), 0, True),
+    Sample("nanquantile", _WITH_NAN, 0.5, 1, interpolation="midpoint"),
+    Sample("kthvalue", normal(2, 3), 2),
+    Sample("cov", normal(2, 3)),
+    Sample("cov", normal(2, 3), fweights=values([1, 0, 3]), aweights=positive(3)),
+    Sample("corrcoef", normal(2, 3)),
+    Sample("dist", normal(2), normal(2)),
+    Sample("renorm", values([[1.5, -2.0], [0.75, 0.25]]), 2, 0, 1.25),
+    Sample("trapezoid", normal(3), normal(3)),
+    Sample("cumulative_trapezoid", normal(3), dx=0.5),
+    Sample("gradient", normal(3)),
+    Sample("gradient", normal(2, 4), spacing=[values([0.0, 1, 3, 6])], dim=[1], edge_order=2),
+    Sample("count_nonzero", integers(2, 2, 3), 1),
+    Sample("bincount", _TWICE, normal(3), 4),
+    Sample("bincount", _TWICE),
+    Sample("histc", fixed(normal(9)), 3),
+    Sample("unique", integers(3, 2, 4), return_inverse=True, return_counts=True),
+    Sample("unique", integers(2, 6, 2), dim=0, return_inverse=True),
+    Sample("unique_consecutive", integers(2, 8), True, True),
+]
+
+CREATION = [
+    Sample("empty", 2, 0),
+    Sample("empty_like", integers(1, 0, 2)),
+    Sample("logspace", -1, 2, 4, 2.0),
+    Sample("tril_indices", 3, 2),
+    Sample("triu_indices", 3, 4, -1),
+    Sample("hann_window", 4, dtype="float64"),
+    Sample("hamming_window", 5, False, dtype="float64"),
+]
+
+TABLE = ARITHMETIC + SHAPES + INDEXING + PRODUCTS + STATISTICS + CREATION

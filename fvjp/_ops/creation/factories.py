@@ -48,10 +48,10 @@ def placed(x: Array, device: Device | None) -> Array:
     return x if device is None else jax.device_put(x, as_device(device))
 
 
-def _require_in_range(value: Any, dtype: np.dtype[Any], name: str) -> None:
+def require_in_range(value: Any, dtype: np.dtype[Any], name: str) -> None:
     if is_complex(dtype):
         for part in (value.real, value.imag):
-            _require_in_range(part, real_dtype(dtype), name)
+            require_in_range(part, real_dtype(dtype), name)
         return
     if is_floating(dtype):
         fits = not math.isfinite(value) or abs(value) <= float(jnp.finfo(dtype).max)
@@ -66,7 +66,7 @@ def as_fill(value: Array | float, dtype: np.dtype[Any], name: str) -> Any:
     if not is_complex(dtype):
         require_real(**{name: value})
     if isinstance(value, int | float | complex):
-        _require_in_range(value, dtype, name)
+        require_in_range(value, dtype, name)
         return np.asarray(value, dtype)
     if value.ndim:
         raise ValueError(f"{name} must be a number or a 0-d tensor, not of shape {value.shape}")
@@ -76,7 +76,7 @@ def as_fill(value: Array | float, dtype: np.dtype[Any], name: str) -> Any:
 def check_fill(input: Array, value: Any) -> None:
     """Refuse a Python number that does not fit the dtype of `input`."""
     if isinstance(value, int | float | complex):
-        _require_in_range(value, jax.dtypes.result_type(input), "value")
+        require_in_range(value, jax.dtypes.result_type(input), "value")
 
 
 def valid_shape(shape: Sequence[int]) -> Shape:
@@ -177,6 +177,29 @@ def ones_like(input: Array, *, dtype: DType | None = None, device: Device | None
 
 
 @op(jit=False, creates=True, complex=True)
+def empty(
+    *sizes: int | Sequence[int],
+    size: Sequence[int] | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+) -> Array:
+    """`zeros`: there is no memory that has not been written.
+
+    No gradient.
+    """
+    return zeros(*sizes, size=size, dtype=dtype, device=device)
+
+
+@op(jit=False, complex=True)
+def empty_like(input: Array, *, dtype: DType | None = None, device: Device | None = None) -> Array:
+    """`zeros_like`.
+
+    No gradient.
+    """
+    return zeros_like(input, dtype=dtype, device=device)
+
+
+@op(jit=False, creates=True, complex=True)
 def eye(
     n: int, m: int | None = None, *, dtype: DType | None = None, device: Device | None = None
 ) -> Array:
@@ -222,7 +245,7 @@ def arange(
             raise ValueError(f"start and step must be whole for {found}, not {start} and {step}")
         start, step = int(start), int(step)
     for value in (start, start + step * (count - 1)) if count else ():
-        _require_in_range(value, found, "the value")
+        require_in_range(value, found, "the value")
     if is_integer(found) and (start, step) == (0, 1):
         return placed(jnp.arange(count, dtype=found), device)
     # In 64 bits on the host, so that each value is rounded once.
@@ -242,6 +265,17 @@ def linspace(
 
     No gradient.
     """
+    values, found = evenly_spaced(start, end, steps, dtype)
+    for name, bound in {"start": start, "end": end}.items():
+        if isinstance(bound, int | float | complex):
+            require_in_range(bound, found, name)
+    return placed(jax.lax.stop_gradient(jnp.asarray(values.astype(found))), device)
+
+
+def evenly_spaced(
+    start: Array | float, end: Array | float, steps: int, dtype: DType | None
+) -> tuple[Any, np.dtype[Any]]:
+    """The values of `linspace` before they are rounded, and the dtype to round them to."""
     if steps < 0:
         raise ValueError(f"steps must not be negative, but it is {steps}")
     require_size([steps])
@@ -252,9 +286,6 @@ def linspace(
     found = default if dtype is None else as_dtype(dtype)
     if not is_complex(found):
         require_real(start=start, end=end)
-    for name, bound in {"start": start, "end": end}.items():
-        if isinstance(bound, int | float | complex):
-            _require_in_range(bound, found, name)
     # Known ends are worked on in float64 on the host, so that each value is rounded once.
     has_tracer = is_traced(start) or is_traced(end)
     xp: Any = jnp if has_tracer else np
@@ -264,4 +295,4 @@ def linspace(
     step, i = (last - first) / max(steps - 1, 1), xp.arange(steps, dtype=first.dtype)
     # Each half counts from its own end, so both ends are exact.
     values = xp.where(i.real < max(steps // 2, 1), first + step * i, last - step * (steps - 1 - i))
-    return placed(jax.lax.stop_gradient(jnp.asarray(values.astype(found))), device)
+    return values, found

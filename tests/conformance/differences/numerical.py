@@ -1,5 +1,7 @@
 """Where the rarer arithmetic, the indexed writes and the statistics leave PyTorch."""
 
+import numpy as np
+
 from tests.conformance.differences import Difference, among, spelled
 
 
@@ -9,6 +11,32 @@ def _samples_of(*ops):
 
 TABLE = [
     Difference(
+        "the meta device",
+        "A tensor on it has no values to hand over, so such a sample is not run.",
+        lambda call: any(getattr(x, "is_meta", False) for x in call.leaves),
+        None,
+    ),
+    Difference(
+        "`cov`'s weights",
+        "Beside float64 data, float32 weights are added up in float64; PyTorch keeps float32.",
+        _samples_of("cov"),
+        spelled,
+        rounded=lambda x: np.round(x + 0.5),  # Upward, or the weights could all become 0.
+    ),
+    Difference(
+        "ranks at a tie",
+        "Equal entries are ranked in their order, and `mode` gives the last; PyTorch leaves it"
+        " open. A quantile's `q` has a slope at a whole rank too, where PyTorch has 0.",
+        _samples_of("kthvalue", "mode", "msort", "quantile", "nanquantile"),
+        spelled,
+    ),
+    Difference(
+        "`empty`",
+        "It gives zeros; PyTorch gives whatever the memory held.",
+        _samples_of("empty", "empty_like"),
+        spelled,
+    ),
+    Difference(
         "`equal` and `allclose`",
         "They give a 0-d tensor, which works under `jit` too; PyTorch gives a Python bool.",
         _samples_of("equal", "allclose"),
@@ -17,7 +45,7 @@ TABLE = [
     Difference(
         "missing derivatives",
         "PyTorch's backward raises. Checked against the same function, spelled with other ops.",
-        _samples_of("floor_divide", "heaviside"),
+        _samples_of("floor_divide", "heaviside", "histc", "bincount"),
         spelled,
     ),
     Difference(
@@ -29,8 +57,9 @@ TABLE = [
     ),
     Difference(
         "shapes that depend on values",
-        "Under `jit` they need `size=`, so these samples run outside it.",
-        among("nonzero", "argwhere"),
+        "Under `jit` they need `size=`, so these samples run outside it. `unique` has a gradient,"
+        " which PyTorch's lacks.",
+        among("nonzero", "argwhere", "unique", "unique_consecutive"),
         spelled,
         compiled=False,
     ),

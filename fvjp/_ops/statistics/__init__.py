@@ -1,0 +1,1 @@
+"""Statistics: medians and quantiles, covariance, counts, and the calculus of sampled values."""

@@ -1,0 +1,123 @@
+"""Covariance and correlation between the rows of a matrix."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fvjp._core import (
+    clipped,
+    converted,
+    is_complex,
+    is_floating,
+    is_integer,
+    op,
+    poison,
+    real_dtype,
+    require_real,
+    result_type,
+    widened,
+)
+from fvjp._jax import is_traced
+from fvjp._ops.elementwise.arithmetic import div, mul, sub
+from fvjp._ops.elementwise.operands import refuse_bool
+from fvjp._ops.products.matrices import matmul
+from fvjp._ops.reductions.distances import vector_norm
+from fvjp._ops.reductions.sums import mean, sum
+from fvjp._ops.shapes.reshaping import squeeze
+
+
+def _variables(input: Array, dtype: np.dtype[Any]) -> Array:
+    """A row for each variable, in the dtype to compute in."""
+    refuse_bool(input=input)
+    if input.ndim > 2:
+        raise ValueError(f"input must have at most 2 dims, not shape {input.shape}")
+    return converted(jnp.atleast_2d(input), widened(dtype))
+
+
+def _centred(x: Array, shares: Array | None) -> Array:
+    """Each row less its mean. A second pass takes out what rounding left of a large one."""
+
+    def average(rows: Array) -> Array:
+        return mean(rows, 1, True) if shares is None else sum(mul(rows, shares), 1, True)
+
+    nearly = sub(x, lax.stop_gradient(average(x)))
+    return sub(nearly, average(nearly))
+
+
+def _are_unsound(weights: list[Any]) -> Any:
+    """Whether one of the vectors of weights has a negative entry, or no observation counts."""
+    negative = (weights[0] < 0) | (weights[-1] < 0)
+    return negative.any() | ((weights[0] == 0) | (weights[-1] == 0)).all()
+
+
+def _check_weights(fweights: Any, aweights: Any) -> None:
+    given = [weights for weights in (fweights, aweights) if weights is not None]
+    if given and not any(map(is_traced, given)) and _are_unsound([*map(np.asarray, given)]):
+        raise ValueError("the weights must not be negative, and must not add up to zero")
+
+
+@op(check=_check_weights, complex=True)
+def cov(
+    input: Array,
+    *,
+    correction: int = 1,
+    fweights: Array | None = None,
+    aweights: Array | None = None,
+) -> Array:
+    """The covariance matrix of the rows, whose columns are observations. One row gives a number.
+
+    `fweights` counts each observation so many times, and `aweights` weighs it. Under `jit`, traced
+    weights that are negative or add up to zero give NaN.
+
+    Backward: those of `mean` and `matmul`. A large mean does not leak into the deviations.
+    """
+    require_real(fweights=fweights, aweights=aweights)
+    if fweights is not None and not is_integer(fweights.dtype):
+        raise TypeError(f"fweights must hold integers, not {fweights.dtype}")
+    if aweights is not None and not is_floating(aweights.dtype):
+        raise TypeError(f"aweights must be floating point, not {aweights.dtype}")
+    dtype = result_type(input, *[] if aweights is None else [aweights], floating=True)
+    x = _variables(input, dtype)
+    given = {
+        name: w for name, w in {"fweights": fweights, "aweights": aweights}.items() if w is not None
+    }
+    for name, w in given.items():
+        if w.ndim > 1 or w.size != x.shape[1]:
+            raise ValueError(
+                f"{name} must be a vector of {x.shape[1]} weights, not of shape {w.shape}"
+            )
+    if given:
+        each = [converted(w.ravel(), real_dtype(x.dtype)) for w in given.values()]
+        weights = poison(mul(*each) if len(each) > 1 else each[0], _are_unsound(each))
+        total = sum(weights)
+        shares = div(weights, total)
+        deviations = _centred(x, shares)
+        weighted = mul(deviations, weights)
+        freedom = total - correction * (1 if aweights is None else sum(mul(shares, each[-1])))
+    else:
+        weighted = deviations = _centred(x, None)
+        freedom = jnp.asarray(x.shape[1] - correction, real_dtype(x.dtype))
+    products = matmul(weighted, deviations.conj().T)
+    return squeeze(div(products, jnp.where(freedom <= 0, 0, freedom))).astype(dtype)
+
+
+def _within_one(x: Array) -> Array:
+    """`x`, less what rounding took past ±1. Its derivatives stay as they are."""
+    if is_complex(x.dtype):
+        return lax.complex(_within_one(x.real), _within_one(x.imag))
+    return x + lax.stop_gradient(clipped(x, -1, 1) - x)
+
+
+@op(complex=True)
+def corrcoef(input: Array) -> Array:
+    """The correlation matrix of the rows, also where their variances overflow or vanish.
+
+    Backward: those of `mean`, `vector_norm`, `div` and `matmul`.
+    """
+    dtype = result_type(input, floating=True)
+    deviations = _centred(_variables(input, dtype), None)
+    directions = div(deviations, vector_norm(deviations, 2, 1, True))
+    found = _within_one(matmul(directions, directions.conj().T))
+    return squeeze(found if input.size else found + jnp.nan).astype(dtype)
