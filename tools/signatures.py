@@ -34,6 +34,8 @@ def spelled(annotation: Any, array: str) -> Source:
         return Source(" | ".join(aliases + [spelled(part, array) for part in others]))
     if origin is Literal:
         return Source(f"Literal[{', '.join(map(repr, parts))}]")
+    if origin is Callable:
+        return Source("Callable[..., Any]")
     if origin in (Sequence, tuple, list):
         return Source(f"{origin.__name__}[{', '.join(spelled(part, array) for part in parts)}]")
     special = {Array: array, ...: "..."} | {r: f"_{r.__name__}[{array}]" for r in NAMED_RESULTS}

@@ -11,7 +11,7 @@ _HEADER = """\
 # fmt: off
 # ruff: noqa
 # mypy: disable-error-code="overload-overlap, overload-cannot-match"
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import EllipsisType
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 

@@ -174,6 +174,14 @@ def merge_batch_dims(x: Array, is_mapped: bool, lead: Shape) -> Array:
     return jnp.broadcast_to(x, lead + rest).reshape(lead[0] * lead[1], *rest)
 
 
+@contextmanager
+def as_in_a_rule(precision: str | None) -> Iterator[None]:
+    """What a formula is traced under, given the precision of products that the user has set."""
+    # JAX's own default on a GPU is TF32, where PyTorch's is full float32.
+    with jax.default_matmul_precision(precision or "highest"), free_promotion(), watcher.paused():
+        yield
+
+
 class _Site:
     """One call of a rule: translates between its author's pytrees and flat lists of arrays."""
 
@@ -185,8 +193,7 @@ class _Site:
         self.operands = pick(leaves, self.traced)
         floats = [x for x in self.operands if is_differentiable(x)]
         self.dtype: Any = real_dtype(result_type(*floats)) if floats and rule.promote else None
-        # JAX's own default on a GPU is TF32, where PyTorch's is full float32.
-        self.precision = default_matmul_precision() or "highest"
+        self.precision = default_matmul_precision()
 
     def apply(self) -> Any:
         # The site outlives this trace, so it must not keep the tracers.
@@ -200,11 +207,6 @@ class _Site:
         is_inexact = self._is_inexact if self.rule._inexact_where else None
         pair = Pair(self.rule.name, source, forward, self._backward, count, self._fold, is_inexact)
         return jax.tree.unflatten(self.result_tree, Application(pair)(*operands))
-
-    @contextmanager
-    def _authors_code(self) -> Iterator[None]:
-        with jax.default_matmul_precision(self.precision), free_promotion(), watcher.paused():
-            yield
 
     def _args(self, operands: Sequence[Any]) -> Any:
         return jax.tree.unflatten(self.arg_tree, fill(self.constants, self.traced, operands))
@@ -222,7 +224,7 @@ class _Site:
         return jax.lax.convert_element_type(y, self.dtype if was_widened else y.dtype)
 
     def _forward(self, *operands: Array) -> tuple[Any, Any]:
-        with self._authors_code():
+        with as_in_a_rule(self.precision):
             output = self.rule.forward(*self._args([*map(self._widen, operands)]), **self.static)
         result, aux = output if self.rule.has_aux else (output, None)
         leaves, tree = jax.tree.flatten((jax.tree.map(self._narrow, result), aux))
@@ -242,7 +244,7 @@ class _Site:
             y = y, jax.tree.unflatten(self.aux_tree, outputs[count:])
         args = self._args([*map(self._widen, operands)])
         assert self.rule._backward is not None
-        with self._authors_code():
+        with as_in_a_rule(self.precision):
             grads = self.rule._backward(
                 jax.tree.unflatten(self.result_tree, g), y, *args, **self.static
             )
@@ -289,6 +291,6 @@ class _Site:
         moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(operands, dims)]
         flags = fill([False] * len(self.traced), self.traced, [dim is not None for dim in dims])
         mapped = [False if arg is None else arg for arg in jax.tree.unflatten(self.arg_tree, flags)]
-        with self._authors_code():
+        with as_in_a_rule(self.precision):
             result = self.rule._vmap(mapped, *self._args(moved), **self.static)
         return None if result is None else jax.tree.leaves(result)

@@ -21,6 +21,8 @@ class Input:
     bounds: tuple[float, float] | None = None
     differentiated: bool = True
     """False for an array that stays as drawn and gets no gradient, such as an index."""
+    prepare: Callable[[Any], Any] = lambda x: x
+    """Makes the op's argument of the array, in either library, and is differentiated with it."""
 
     @property
     def is_complex(self) -> bool:
@@ -47,8 +49,10 @@ def normal(*shape: int) -> Input:
 
 def as_complex(recipe: Input) -> Input:
     """The recipe's numbers, with normal imaginary parts."""
-    return Input(
-        recipe.shape, lambda rng: recipe.draw(rng) + 1j * rng.standard_normal(recipe.shape)
+    return replace(
+        recipe,
+        draw=lambda rng: recipe.draw(rng) + 1j * rng.standard_normal(recipe.shape),
+        bounds=None,
     )
 
 
@@ -131,7 +135,7 @@ class Sample:
 
         def call(*arrays: Any) -> Any:
             remaining = iter(arrays)
-            filled = [next(remaining) if isinstance(leaf, Input) else leaf for leaf in leaves]
+            filled = [x.prepare(next(remaining)) if isinstance(x, Input) else x for x in leaves]
             args, kwargs = jax.tree.unflatten(self._tree, filled)
             return (op or OPS[self.op])(*args, **kwargs)
 

@@ -1,5 +1,6 @@
 """The samples of PyTorch's `op_db`, as calls that either library can make."""
 
+import operator
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -25,6 +26,9 @@ _REORDERED = {
     "einsum": lambda operands, equation: (equation, *operands),
 }
 """`op_db` puts a differentiable argument first, also where the function does not."""
+
+_OF_A_PRODUCT = ("linalg.pinv.singular", "svd_lowrank", "pca_lowrank")
+"""`op_db` gives these a matrix of low rank as its two factors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +171,9 @@ def _made_complex(name, info):
 
 def _call(name, info, place, sample, error=None):
     args, pytorch = (sample.input, *sample.args), info.op
+    if info.full_name in _OF_A_PRODUCT:
+        product = (args[0] @ args[1].mT).detach().requires_grad_(args[0].requires_grad)
+        args, pytorch = (product,), operator.attrgetter(name)(torch)
     if name in _REORDERED:
         args = _REORDERED[name](*args)
         pytorch = getattr(torch.nn.functional if "embedding" in name else torch, name)

@@ -86,6 +86,10 @@ def test_arrays_on_different_devices_get_jaxs_own_error():
         fvjp.add(a, b)
 
 
+UNSTABLE = [jax.export.DisabledSafetyCheck.custom_call("cuhybrid_eig_real")]
+"""`linalg.eig` lowers for a GPU, to a call that JAX does not promise to keep."""
+
+
 @pytest.mark.parametrize("name", OPS)
 def test_every_op_exports_for_a_gpu(name):
     function, arrays = SAMPLES[name][0].build()
@@ -95,7 +99,8 @@ def test_every_op_exports_for_a_gpu(name):
         return pullback(jax.tree.map(as_cotangent, results)), results
 
     with jax.numpy_dtype_promotion("strict"):
-        exported = jax.export.export(jax.jit(forward_and_backward), platforms=["cuda"])(*arrays)
+        step = jax.jit(forward_and_backward)
+        exported = jax.export.export(step, platforms=["cuda"], disabled_checks=UNSTABLE)(*arrays)
     assert exported.platforms == ("cuda",)
     grads = exported.out_avals[: len(arrays)]
     assert [(g.shape, g.dtype) for g in grads] == [(x.shape, x.dtype) for x in arrays]
