@@ -2,6 +2,7 @@
 
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from fvjp._jax.closures import closure_converted
 from fvjp._jax.convolution import convolve
 from fvjp._jax.marks import Marks, Place
 from fvjp._jax.meshes import vary_together, with_automatic_sharding
@@ -37,6 +38,7 @@ __all__ = [
     "Sparse",
     "Target",
     "Traced",
+    "closure_converted",
     "convolve",
     "default_matmul_precision",
     "eagerly",

@@ -27,6 +27,7 @@ from fvjp._core import (
 )
 from fvjp._ops.complex.parts import view_as_real
 from fvjp._ops.complex.polar_form import magnitude
+from fvjp._ops.linalg.spectra.polar import nuclear_norm
 from fvjp._ops.reductions.moments import moments
 from fvjp._ops.reductions.reducing import Dims, cast, count, extreme, is_normal, kept
 from fvjp._ops.reductions.sums import sum
@@ -69,7 +70,18 @@ def _(g: Array, y: Array, x: Array, *, p: float, dims: Shape) -> Array:
     return g * _slope(x, y, p, dims)
 
 
-@op(complex=True)
+def in_dtype(x: Array, dtype: DType | None) -> Array:
+    """`x` in the `dtype` that a norm is asked to compute in."""
+    if dtype is not None and is_complex(as_dtype(dtype)) != is_complex(x.dtype):
+        raise TypeError(
+            f"dtype {as_dtype(dtype)} and the input, of {x.dtype}, must both be real or complex"
+        )
+    x = cast(x, dtype)
+    require_inexact(dtype=x)
+    return x
+
+
+@op(aliases=["linalg.vector_norm"], complex=True)
 def vector_norm(
     x: Array,
     ord: float = 2,
@@ -84,12 +96,7 @@ def vector_norm(
     tiny entries neither overflow nor vanish.
     """
     require_inexact(x=x)
-    if dtype is not None and is_complex(as_dtype(dtype)) != is_complex(x.dtype):
-        raise TypeError(
-            f"dtype {as_dtype(dtype)} and x, of {x.dtype}, must both be real or complex"
-        )
-    x, dims = cast(x, dtype), reduced_dims(dim, x.ndim)
-    require_inexact(dtype=x)
+    x, dims = in_dtype(x, dtype), reduced_dims(dim, x.ndim)
     if is_complex(x.dtype):
         if ord == 2:  # Of the parts, since a magnitude has a kink at 0 that this norm has not.
             return kept(vector_norm(view_as_real(x), 2, (*dims, -1)), x, dims, keepdim)
@@ -100,17 +107,6 @@ def vector_norm(
     if ord < 0 or ord == math.inf:
         raise ValueError(f"the {ord}-norm of no entries is undefined, and x has shape {x.shape}")
     return sum(x, dims, keepdim)
-
-
-@rule
-def _nuclear(x: Array) -> Array:
-    return jnp.linalg.svd(x, compute_uv=False).sum(-1)
-
-
-@_nuclear.backward
-def _(g: Array, y: Array, x: Array) -> Array:
-    left, _, right = jnp.linalg.svd(x, full_matrices=False)
-    return g[..., None, None] * (left @ right).conj()
 
 
 @op(complex=True)
@@ -124,16 +120,16 @@ def norm(
 ) -> Array:
     """`torch.norm`: `vector_norm`, or with `"nuc"` the sum of a matrix's singular values.
 
-    Backward: that of `vector_norm`, or `g·U·Vᵀ`.
+    Backward: that of `vector_norm`, or `g·U·Vᴴ` over the singular values that are not 0.
     """
     require_inexact(input=input)
     if p != "nuc":
         return vector_norm(input, 2 if p is None or p == "fro" else p, dim, keepdim, dtype=dtype)
-    x = cast(input, dtype)
+    x = in_dtype(input, dtype)
     dims = tuple(range(x.ndim)) if dim is None else canonical_dims(dim, x.ndim)
     if len(dims) != 2:
         raise ValueError(f"the nuclear norm is over two dims, not {dims} of shape {x.shape}")
-    return kept(_nuclear(jnp.moveaxis(x, dims, (-2, -1))), x, dims, keepdim)
+    return kept(nuclear_norm(jnp.moveaxis(x, dims, (-2, -1))), x, dims, keepdim)
 
 
 @rule

@@ -1,0 +1,1 @@
+"""Linear algebra: norms, products, and powers of matrices."""

@@ -1,0 +1,1 @@
+"""Linear algebra, spectra: eigenvalues, singular values, and the functions that they define."""
