@@ -115,4 +115,18 @@ CREATION = [
     Sample("hamming_window", 5, False, dtype="float64"),
 ]
 
-TABLE = ARITHMETIC + SHAPES + INDEXING + PRODUCTS + STATISTICS + CREATION
+_BOTH_TAILS = values([-30.25, -2.5, -0.25, 0.125, 1.75, 40.0])
+_ON_POSITIVE_NUMBERS = "digamma sinc i0 special.i1 special.i0e special.i1e special.entr"
+
+SPECIAL = [
+    *[Sample(name, positive(2)) for name in _ON_POSITIVE_NUMBERS.split()],
+    *[Sample(f"special.{name}", normal(2)) for name in ("erfcx", "ndtr", "log_ndtr")],
+    *[Sample(f"special.{name}", _BOTH_TAILS) for name in ("i0e", "i1e")],
+    Sample("special.ndtri", between(0.1, 0.8, 2)),
+    Sample("special.xlog1py", normal(2), positive(2)),
+    Sample("polygamma", 2, positive(2)),
+    Sample("polygamma", 3, between(-2.9, -2.1, 2)),
+    Sample("mvlgamma", between(1, 4, 2), 2),
+]
+
+TABLE = ARITHMETIC + SHAPES + INDEXING + PRODUCTS + STATISTICS + CREATION + SPECIAL

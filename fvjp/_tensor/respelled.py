@@ -20,6 +20,10 @@ class Respelled(Box):
         """`fvjp.where(condition, self, other)`."""
         return call(ops.where, condition, self, other)
 
+    def polygamma(self, n: int) -> Self:
+        """`fvjp.polygamma(n, self)`."""
+        return call(ops.polygamma, n, self)
+
     def new_full(
         self,
         size: Sequence[SupportsIndex],

@@ -23,6 +23,7 @@ _REORDERED = {
     "where": lambda input, condition, other: (condition, input, other),
     "embedding": lambda weight, indices: (indices, weight),
     "embedding_bag": lambda weight, indices: (indices, weight),
+    "polygamma": lambda input, n: (n, input),
     "einsum": lambda operands, equation: (equation, *operands),
 }
 """`op_db` puts a differentiable argument first, also where the function does not."""

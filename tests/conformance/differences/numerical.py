@@ -1,6 +1,9 @@
 """Where the rarer arithmetic, the indexed writes and the statistics leave PyTorch."""
 
+from functools import partial
+
 import numpy as np
+import torch
 
 from tests.conformance.differences import Difference, among, spelled
 
@@ -9,7 +12,26 @@ def _samples_of(*ops):
     return lambda call: call.op in ops and call.error is None
 
 
+class _Polygamma(torch.autograd.Function):
+    """With the zeta function in place of PyTorch's trigamma."""
+
+    @staticmethod
+    def forward(ctx, n, x):
+        ctx.n, ctx.x = n, x
+        return torch.special.zeta(2, x) if n == 1 else torch.polygamma(n, x)
+
+    @staticmethod
+    def backward(ctx, g):
+        return None, g * _Polygamma.apply(ctx.n + 1, ctx.x)
+
+
 TABLE = [
+    Difference(
+        "the trigamma function's poles",
+        "It is infinite at the negative whole numbers; PyTorch's is about 1e30.",
+        _samples_of("digamma", "polygamma"),
+        lambda call: partial(_Polygamma.apply, *[0] * (call.op == "digamma")),
+    ),
     Difference(
         "the meta device",
         "A tensor on it has no values to hand over, so such a sample is not run.",
