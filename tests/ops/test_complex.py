@@ -83,6 +83,18 @@ def test_norms_and_spreads_neither_overflow_nor_vanish(size):
     assert_allclose([value / size, *gradient], [5, 0.6, 0.8j], 1e-6)
 
 
+def test_the_largest_magnitude_always_gets_the_gradient():
+    z = np.random.default_rng(0).standard_normal((500, 6)).astype("float32").view("complex64")
+    gradient = jax.jit(fvjp.grad(lambda z: fvjp.vector_norm(z, np.inf, 1).sum()))(z)
+    assert_allclose(gradient, z / abs(z) * (abs(z) == abs(z).max(1, keepdims=True)), 1e-6)
+
+
+def test_a_magnitude_is_right_at_the_ends_of_the_range():
+    parts = [0, 1e-30, 1, 2e38, np.inf, np.nan]
+    z = complex64(parts, parts)
+    assert_allclose(fvjp.abs(z), np.hypot(z.real, z.imag), 2e-7)
+
+
 def test_a_product_outlasts_a_partial_product_out_of_range_and_a_zero():
     value, slope = value_and_slope(fvjp.prod, np.complex64([1e30j, 1e30, 0, 1e-35j]))
     assert value == 0

@@ -7,7 +7,7 @@ No square of a part is formed, so the gradients are right for huge and tiny numb
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import is_complex, larger, op, rule
+from fvjp._core import is_complex, larger, op, rule, smaller
 from fvjp._ops.complex.parts import as_parts, by_parts, times_i
 from fvjp._ops.elementwise.operands import as_float
 from fvjp._ops.elementwise.rounding import sign
@@ -52,7 +52,12 @@ def sgn(input: Array) -> Array:
 
 @rule
 def magnitude(z: Array) -> Array:
-    return jnp.abs(z)
+    # Not `jnp.abs`, which XLA may compute twice with different rounding: a maximum of magnitudes
+    # would then equal none of them, and lose its gradient.
+    a, b = abs(z.real), abs(z.imag)
+    big, small = larger(a, b), smaller(a, b)
+    length = big * jnp.sqrt(1 + jnp.where(big == small, 1, jnp.square(small / big)))
+    return jnp.where(jnp.isinf(z), jnp.inf, length)
 
 
 @magnitude.backward
