@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import (
+    DType,
     is_floating,
     op,
     require_floating,
@@ -29,6 +30,7 @@ def _loss(
     reduction: Reduction,
     ignore_index: int,
     smoothing: float,
+    dtype: DType | None,
 ) -> Array:
     require_floating(input=input, weight=weight)
     require_same_dtype(input=input, linear_weight=linear_weight, linear_bias=linear_bias)
@@ -43,7 +45,7 @@ def _loss(
     options = Options(input.dtype, ignore_index, smoothing)
     if reduction == "none":
         found = row_losses(rows, shared, options)
-        return (found[0] if input.ndim == 1 else found).astype(input.dtype)
+        return (found[0] if input.ndim == 1 else found).astype(dtype or input.dtype)
 
     # Under `vmap`, the cotangent that a sum over the examples would give to this one's total.
     expected = jnp.ones(1, widened(x.dtype))
@@ -53,7 +55,7 @@ def _loss(
     total = example_totals(rows, shared, expected, options=options)[0]
     if reduction == "mean":
         total = mean_of(total, shape, target, weight, ignore_index)
-    return total.astype(input.dtype)
+    return total.astype(dtype or input.dtype)
 
 
 @op(jit=False)
@@ -75,6 +77,22 @@ def linear_cross_entropy(
 
     Backward: those of `cross_entropy` and `linear`, a block of rows at a time.
     """
+    arguments = linear_bias, weight, reduction, ignore_index, label_smoothing
+    return head_loss(input, linear_weight, target, *arguments, None)
+
+
+def head_loss(
+    input: Array,
+    linear_weight: Array,
+    target: Array,
+    linear_bias: Array | None,
+    weight: Array | None,
+    reduction: Reduction,
+    ignore_index: int | None,
+    smoothing: float,
+    dtype: DType | None,
+) -> Array:
+    """`linear_cross_entropy`, whose result may have a wider `dtype` than the logits."""
     shape, weight_shape = jnp.shape(input), jnp.shape(linear_weight)
     if len(shape) not in (1, 2):
         raise ValueError(f"input must be a row or a matrix of rows, not of shape {shape}")
@@ -92,7 +110,7 @@ def linear_cross_entropy(
     if ignore_index is not None and is_floating(jax.dtypes.result_type(target)):
         raise ValueError("ignore_index does not go with a target of probabilities")
     ignore_index = IGNORE_INDEX if ignore_index is None else ignore_index
-    check_targets(shape[:-1] + weight_shape[:-1], target, weight, ignore_index, label_smoothing)
+    check_targets(shape[:-1] + weight_shape[:-1], target, weight, ignore_index, smoothing)
     return _loss(
-        input, target, linear_weight, linear_bias, weight, reduction, ignore_index, label_smoothing
+        input, target, linear_weight, linear_bias, weight, reduction, ignore_index, smoothing, dtype
     )
