@@ -264,6 +264,10 @@ ARCHITECTURES = {
 BUILDERS = {name: build for kind in ARCHITECTURES.values() for name, build in kind.items()}
 
 
+NEED_AN_EXAMPLE = {"DETR"}
+"""It looks for infinities in its activations."""
+
+
 def build(name):
     """The module in training mode, and its batch."""
     torch.manual_seed(0)

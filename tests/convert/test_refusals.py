@@ -216,8 +216,25 @@ def test_a_training_step_does_not_go_on_with_another_branch():
         assert "for the example" in str(error)
 
 
-def test_pytorchs_checks_of_values_still_run():
-    module = Program(lambda self, x: torch.distributions.Normal(self.w, x).log_prob(self.b))
-    assert np.isfinite(run(module, normal(3, 4).abs())).all()
-    with pytest.raises(Exception, match="check of its values"):
-        np.asarray(run(module, normal(3, 4)))
+class Checks:
+    def of_a_distribution(self, x):
+        return torch.distributions.Normal(self.w, x).log_prob(self.b)
+
+    def of_a_loss(self, x):
+        return nn.functional.gaussian_nll_loss(self.w, self.b, x)
+
+    def by_assert(self, x):
+        exec("assert (x > 0).all(), 'x must be positive'")  # pytest rewrites those of this file.
+        return x
+
+    def by_raise(self, x):
+        if x.min() < 0 or not x.isfinite().all():
+            raise ValueError(f"x is {x}")
+        return x
+
+
+@cases(Checks)
+def test_a_modules_own_check_needs_no_example_and_still_runs(function):
+    assert np.isfinite(run(Program(function), normal(3, 4).abs())).all()
+    with pytest.raises(Exception, match="own check of its values fails"):
+        np.asarray(run(Program(function), normal(3, 4)))

@@ -162,6 +162,29 @@ class Values:
         y = (x * self.w).round().detach().clamp(-1, 0) + (x - x.detach())
         return y.max(1), y.min(0, keepdim=True), y.max(), y.amax(1), y.clamp(-1, 0), y.abs()
 
+    def ties_whose_shares_do_not_add_up(self, x):
+        y, level = x - x.detach(), self.w - self.w.detach()
+        index = torch.tensor([[0, 0, 1, 2]] * 3)
+        return (
+            (y - 1).clamp(level, level * 2),
+            level.scatter_reduce(1, index, y, "amax", include_self=False),
+            torch.cdist(y + 1, level, p=torch.inf),
+        )
+
+    def an_entry_written_twice(self, x):
+        twice, y = torch.tensor([1, 1, 0]), self.w.clone()
+        y[twice] = x
+        index = twice[:, None].expand(3, 4)
+        return y, self.w.scatter(0, index, x), self.w.index_copy(0, twice, x)
+
+    def a_number_outside_a_narrow_range(self, x):
+        return (x.abs() * 100).to(torch.uint8) < 300
+
+    def a_packed_sequence(self, x):
+        rnn = torch.nn.utils.rnn
+        packed = rnn.pack_padded_sequence(x * self.w, [2, 4, 1], True, enforce_sorted=False)
+        return packed.data, rnn.pad_packed_sequence(packed)
+
     def squeezing_a_longer_dim(self, x):
         return (x * self.w)[None].squeeze(1).squeeze((0, 2))
 

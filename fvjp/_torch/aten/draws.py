@@ -3,13 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array, random
+from jax import Array, lax, random
+from jax.scipy.special import digamma
 
 from fvjp import _functions as ops
 from fvjp._core import wide, widened
 from fvjp._ops.layers.dropout import require_key
 from fvjp._torch.aten.table import translates
+
+_FRACTION_DEPTH = 256
+"""The beta function's fraction needs about as many terms as the root of its parameters."""
 
 
 def _drawn_like(input: Array, sampler: Callable[..., Array], key: Array) -> Array:
@@ -90,6 +95,33 @@ def _(input: Array, key: Array) -> Array:
 def _(input: Array, key: Array) -> Array:
     drawn = random.dirichlet(require_key(key), wide(input), dtype=widened(input.dtype))
     return ops.clamp(drawn, _tiny(input), 1 - float(jnp.finfo(input.dtype).epsneg))
+
+
+@translates("_dirichlet_grad")
+def _(x: Array, alpha: Array, total: Array) -> Array:
+    """`−(∂F/∂α) / (f·(1 − x))`, with the CDF `F` and the density `f` of `Beta(α, total − α)`."""
+    x, alpha, beta = wide(x), wide(alpha), wide(total) - wide(alpha)
+    is_low = x < (alpha + 1) / (alpha + beta + 2)  # Beyond that, the fraction for 1 − F converges.
+
+    def fraction(alpha: Array) -> Array:
+        mirrored = zip((x, alpha, beta), (1 - x, beta, alpha))
+        return _beta_fraction(*(jnp.where(is_low, low, high) for low, high in mirrored))
+
+    value, slope = jax.jvp(fraction, (alpha,), (jnp.ones_like(alpha),))
+    log_slope = jnp.log(x) - digamma(alpha) + digamma(alpha + beta)
+    return jnp.where(is_low, -x, x) * (value * log_slope + slope)
+
+
+def _beta_fraction(x: Array, a: Array, b: Array) -> Array:
+    """The incomplete beta function over `xᵃ·(1 − x)ᵇ/B(a, b)`, by its continued fraction."""
+
+    def two_terms(i: Array, tail: Array) -> Array:
+        m = (_FRACTION_DEPTH - 1 - i).astype(x.dtype)
+        even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
+        odd = -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
+        return 1 + odd / (1 + even / tail)
+
+    return 1 / (a * lax.fori_loop(0, _FRACTION_DEPTH, two_terms, jnp.ones_like(x)))
 
 
 def _tiny(x: Array) -> float:

@@ -12,10 +12,12 @@ import torch
 from jax import Array
 
 from fvjp import _functions as ops
+from fvjp._core.watching import watcher
+from fvjp._ops.losses.linear_cross_entropy import head_loss
 from fvjp._torch.aten.nodes import node_of, reshaped
 from fvjp._torch.aten.schemas import aten
 from fvjp._torch.aten.table import REDUCTIONS
-from fvjp._torch.graph.arrays import unrecorded
+from fvjp._torch.graph.arrays import jax_dtype, unrecorded
 from fvjp._torch.graph.node import Node, Spec, computed, is_constant, nodes_in, upstream
 
 Readers = Counter[Node]
@@ -145,7 +147,7 @@ def _head_of(logits: Any, readers: Readers) -> _Head | None:
         return None
     if logits.name == "linear":
         return _Head(*logits.args) if len(logits.args[1].spec.shape) == 2 else None
-    if logits.name not in ("reshape", "slice", "select", "narrow", "add"):
+    if logits.name not in ("reshape", "slice", "select", "narrow", "add", "_to_copy"):
         return None
     source, (*rows, classes) = logits.args[0], logits.spec.shape or (0,)
     head = _head_of(source, readers)
@@ -157,8 +159,11 @@ def _head_of(logits: Any, readers: Readers) -> _Head | None:
         case Node("reshape"):
             return head._replace(input=reshaped(x, spec.shape))
         case Node("add", (_, Node() as bias, 1)) if not head.bias and source.spec == logits.spec:
-            is_bias = bias.spec in (((classes,), spec.dtype), ((1, classes), spec.dtype))
+            is_bias = bias.spec.shape in ((classes,), (1, classes))
+            is_bias &= bias.spec.dtype == source.spec.dtype == spec.dtype
             return head._replace(bias=reshaped(bias, (classes,))) if is_bias else None
+        case Node("_to_copy") if logits.spec.dtype == torch.float32 != source.spec.dtype:
+            return head if source.spec.dtype.itemsize < 4 else None
         case Node("slice") if source.spec == logits.spec:
             return head
         case Node("slice" | "select" | "narrow", (_, dim, *rest)):
@@ -185,16 +190,10 @@ def _head_and_loss(node: Node, readers: Readers) -> Node | None:
         return None
 
     def loss(x: Array, weight: Array, bias: Any, target: Array, class_weights: Any) -> Array:
-        found = ops.linear_cross_entropy(
-            x,
-            weight,
-            target,
-            linear_bias=bias,
-            weight=class_weights,
-            reduction=REDUCTIONS[reduction],
-            ignore_index=ignore_index,
-            label_smoothing=smoothing,
-        )
+        options = REDUCTIONS[reduction], ignore_index, smoothing, jax_dtype(node.spec.dtype)
+        args = x, weight, target, bias, class_weights, *options
+        # As the op itself, but that half-precision logits may give a float32 loss.
+        found = watcher.call("linear_cross_entropy", lambda args, _: head_loss(*args), args, {})
         return ops.reshape(found, node.spec.shape) if node.spec.shape else found
 
     rows = math.prod(target.spec.shape)

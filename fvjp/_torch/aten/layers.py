@@ -1,6 +1,6 @@
 """Layers and losses whose ATen form is not that of `torch.nn.functional`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -158,3 +158,19 @@ def _(input: Array, weight: Array, offs: Array) -> Array:
     sizes = jnp.diff(offs, prepend=0)
     precision = default_matmul_precision() or "highest"
     return lax.ragged_dot(input, weight, sizes, precision, widened(input.dtype))
+
+
+def _fractional_max_pool(
+    pool: Callable[..., Any],
+    input: Array,
+    kernel_size: Sizes,
+    output_size: Sizes,
+    random_samples: Array,
+) -> Any:
+    examples = len(input) if input.ndim == len(output_size) + 2 else 1
+    drawn = random_samples[:examples]
+    return pool(input, kernel_size, output_size, return_indices=True, _random_samples=drawn)
+
+
+translates("fractional_max_pool2d")(partial(_fractional_max_pool, ops.fractional_max_pool2d))
+translates("fractional_max_pool3d")(partial(_fractional_max_pool, ops.fractional_max_pool3d))

@@ -55,6 +55,13 @@ def written(op: Op) -> tuple[str, ...]:
 
 
 @cache
+def is_question(op: Op) -> bool:
+    """Whether it returns something, and no tensor."""
+    returns = op._schema.returns
+    return bool(returns) and not any("Tensor" in str(each.type) for each in returns)
+
+
+@cache
 def without_writes(op: Op) -> Op | None:
     """The op that returns what an in-place or `out=` op writes."""
     namespace, name = op._schema.name.split("::")

@@ -48,11 +48,6 @@ class _Origin(torch.autograd.Function):
 _ANCHOR = torch.empty(0, requires_grad=True)
 
 
-def _edge_of(tensor: StandIn) -> Edge | None:
-    with torch._C.DisableTorchFunction():
-        return None if tensor.grad_fn is None else (tensor.grad_fn, tensor.output_nr)
-
-
 class Functions:
     def __init__(self, recorder: "Recorder") -> None:
         self._recorder = recorder
@@ -81,10 +76,10 @@ class Functions:
     def link(self, tensor: StandIn) -> None:
         node = tensor.cell.read()
         # PyTorch takes a 0-d tensor in the place of a number only if it has no edge.
-        if node.spec.is_inexact and (node.spec.shape or node.gradient) and not _edge_of(tensor):
+        if node.spec.is_inexact and (node.spec.shape or node.gradient) and not tensor.edge:
             with torch.inference_mode(False), unrecorded():
                 super(torch.autograd.Function, _Origin).apply(_ANCHOR, [tensor])
-            self._tensors[_edge_of(tensor)] = tensor
+            self._tensors[tensor.edge] = tensor
 
     def note_write(self, tensor: StandIn) -> None:
         torch.autograd.graph.increment_version(tensor)
@@ -105,7 +100,7 @@ class Functions:
 
     def settle_result(self, tensor: StandIn) -> None:
         """If `tensor` is a result of a Function, give all those results their gradient."""
-        edge = _edge_of(tensor)
+        edge = tensor.edge
         if edge is None:
             return
         if edge in self._tensors:
@@ -116,7 +111,7 @@ class Functions:
         if getattr(context, "_forward_cls", CheckpointFunction) is CheckpointFunction:
             self._tensors[edge] = tensor
             return
-        edges = {_edge_of(each): each for each in [tensor, *self._candidates()]}
+        edges = {each.edge: each for each in [tensor, *self._candidates()]}
         tensors = {found[1]: each for found, each in edges.items() if found and found[0] is context}
         self._tensors.update({(context, position): each for position, each in tensors.items()})
         inputs = tuple(self._argument(each).node for each in context.next_functions if each[0])
@@ -138,7 +133,7 @@ class Functions:
             return self._recorder.adopt(edge[0].variable)
         if edge in self._tensors:
             return self._tensors[edge]
-        return next(each for each in self._recorder.stand_ins if _edge_of(each) == edge)
+        return next(each for each in self._recorder.stand_ins if each.edge == edge)
 
     def record_backwards(self) -> None:
         self.settle()

@@ -13,6 +13,7 @@ from fvjp._torch.graph.arrays import to_tensor, unrecorded
 from fvjp._torch.graph.evaluation import evaluate
 from fvjp._torch.graph.node import Node, is_constant, nodes_in, upstream
 from fvjp._torch.graph.places import Place, here, refusal
+from fvjp._torch.recording.validations import asking_frame, way_without_error
 
 Site = tuple[str, str, int]
 """A submodule, a file and a line."""
@@ -74,16 +75,20 @@ class Knowledge:
                 "Set the rate to 0 (`layerdrop` in a transformers config), or compute both sides "
                 "and choose with `torch.where`.",
             )
-        place = here()
+        frame, place = asking_frame(), here()
+        if frame.f_code is torch.nn.modules.transformer._detect_is_causal_mask.__code__:
+            return False  # It only chooses a faster way to the same result.
         site = place.module, place.file, place.line
         if self._values is not None:
             value = self.value(node, "A branch")
             with unrecorded():
                 self.taken.setdefault(site, []).append(bool(value))
             return self.taken[site][-1]
-        if _is_validation(node):
-            self.assume(node, True, "An argument fails PyTorch's check of its values.")
-            return True
+        # `torch._check_tensor_all` and its kin raise unless `_is_all_true` is.
+        way = True if node.name == "_is_all_true" else way_without_error(frame)
+        if way is not None:
+            self.assume(node, way, "The module's own check of its values fails.")
+            return way
         way = self._recorded(site, place)
         self.assume(
             node,
@@ -135,8 +140,3 @@ def _is_coin_toss(node: Node) -> bool:
     is_single = any(each.spec and all(size == 1 for size in each.spec.shape) for each in draws)
     keys = {each.args[0] for each in nodes if each.name == "key"}
     return is_single or all(each in keys for each in nodes if each.name == "input")
-
-
-def _is_validation(node: Node) -> bool:
-    """`torch.distributions` and `torch._check_tensor_all` raise unless this op gives true."""
-    return node.name == "_is_all_true"

@@ -53,6 +53,8 @@ Results = Result | list[Result]
 
 def results_of(op: Op, args: tuple[Any, ...], known: Callable[[int], Any]) -> Results:
     """`args` has layouts for tensors. `known(i)` is the `i`th of them, if it is a constant."""
+    if rule := _BY_HAND.get(str(op)):
+        return rule(*args)
     try:
         return _without_values(op, args, repr(args), torch.get_default_dtype())
     except Exception:
@@ -88,3 +90,32 @@ def _run(op: Op, args: Sequence[Any], device: str, known: Callable[[int], Any]) 
         ]
         found = call(op, values)
         return described(found) if isinstance(found, torch.Tensor) else [*map(described, found)]
+
+
+def _fresh(shape: tuple[int, ...], dtype: torch.dtype) -> Result:
+    return Result(Layout.contiguous(Spec(shape, dtype)), None, False, False)
+
+
+def _view(x: Layout, shape: tuple[int, ...]) -> Results:
+    """A device's kernel may lay its result out otherwise than PyTorch's rule for shapes does, and
+    a module may count on that. So a view is allowed wherever a reshape is."""
+    found: Any = results_of(torch.ops.aten.reshape.default, (x, shape), lambda _: None)
+    return found._replace(base=0, is_base=False)
+
+
+def _ctc_loss(log_probs: Layout, *args: Any) -> Results:
+    *_, reduction, _ = args
+    return _fresh(() if reduction else log_probs.shape[1:-1], log_probs.dtype)
+
+
+def _grouped_mm(x: Layout, weight: Layout, *_: Any) -> Results:
+    return _fresh((x.shape[0], weight.shape[-1]), x.dtype)
+
+
+_BY_HAND: dict[str, Callable[..., Results]] = {
+    "aten.view.default": _view,
+    "aten.ctc_loss.Tensor": _ctc_loss,
+    "aten.ctc_loss.IntList": _ctc_loss,
+    "aten._grouped_mm.default": _grouped_mm,
+}
+"""The last three have no rule for shapes, and check their lengths or offsets when they run."""

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from fvjp._torch.graph.node import is_constant, substituted
 from fvjp._torch.graph.places import refusal
 from fvjp._torch.recording.layouts import Layout
-from fvjp._torch.recording.stand_in import StandIn
+from fvjp._torch.recording.stand_in import StandIn, Unsized
 from fvjp._torch.recording.views import selected
 
 if TYPE_CHECKING:
@@ -128,6 +128,28 @@ def _(recorder: "Recorder", function: Any, *args: Any, **kwargs: Any) -> Any:
     if "fill_value" in kwargs:
         return function(*args, **{**kwargs, "fill_value": zero}).copy_(fill.detach())
     return function(*args[:-1], zero, **kwargs).copy_(fill.detach())
+
+
+@_overrides(torch.nn.functional.ctc_loss)
+def _(recorder: "Recorder", function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Labels that a traced mask has selected go back into padded rows."""
+    log_probs, labels, frames, lengths = args
+    if isinstance(labels, Unsized):
+        lengths = torch.as_tensor(lengths)
+        cause = "ctc_loss: target_lengths must add up to the number of targets."
+        recorder.knowledge.assume((lengths.sum() == labels.count).node, True, cause)
+        # No target that is longer than the frames has an alignment, whatever its length.
+        width = min(len(labels.padded), len(log_probs) + 1)
+        places = (lengths.cumsum(0) - lengths)[:, None] + torch.arange(width)
+        labels = labels.padded[places.clamp(max=len(labels.padded) - 1)]
+        lengths = lengths.clamp(max=width)
+    return function(log_probs, labels, frames, lengths, **kwargs)
+
+
+@_overrides(torch.nn.functional.linear_cross_entropy)
+def _(recorder: "Recorder", function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its options say how to go through the logits in chunks, which fvjp does in its own way."""
+    return function(*args, **{**kwargs, "options": None})
 
 
 def keep_averages_traced(copy: torch.nn.Module) -> None:

@@ -3,6 +3,7 @@
 import dis
 import random
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
@@ -55,7 +56,7 @@ def _contents(holder: Any) -> dict[Any, Any]:
         return {"its values": holder.cell.read()}
     if isinstance(holder, dict):
         return dict(holder)
-    if isinstance(holder, list | tuple | set):
+    if isinstance(holder, list | tuple | set | deque):
         return dict(enumerate(holder))
     return {**getattr(holder, "__dict__", {})}
 

@@ -197,7 +197,7 @@ class Recorder(TorchDispatchMode):
             return decomposed(self, op, named)
 
         layouts = substituted(Layout.of, (*named.values(),), StandIn)
-        found = _results(op, layouts, tensors)
+        found = results_of(op, layouts, lambda i: tensors[i].node.value)
         if isinstance(found, Result) and found.is_base and not found.is_conjugate:
             return tensors[found.base]
         updated = [named[each] for each in UPDATED.get(name, ()) if named[each] is not None]
@@ -248,15 +248,6 @@ def _obstacle(value: torch.Tensor, weights_memory: set[int]) -> tuple[str, str] 
         cause = "This reads a view of a weight that was taken before the call, and would go stale."
         return cause, "Take the view inside `forward`."
     return None
-
-
-def _results(op: Op, layouts: tuple[Any, ...], tensors: Sequence[StandIn]) -> Results:
-    if op is aten.view.default:
-        # A device's kernel may lay its result out otherwise than PyTorch's rule for shapes does,
-        # and a module may count on that.
-        found = results_of(aten.reshape.default, layouts, lambda _: None)
-        return found._replace(base=0, is_base=False)
-    return results_of(op, layouts, lambda i: tensors[i].node.value)
 
 
 def _listed(found: Results) -> list[Result]:

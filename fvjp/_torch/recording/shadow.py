@@ -2,21 +2,29 @@
 
 import functools
 import types
+from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from copy import copy as shallow_copy
 from typing import Any
 
 import torch
 
-_CONTAINERS = (dict, list, set, tuple)
+_CONTAINERS = (dict, list, set, tuple, deque)
 
 
 def is_plain(value: Any) -> bool:
     """Whether it is an instance of a Python class, with all its state in its attributes."""
     kind = type(value)
-    is_made_as_usual = kind.__new__ is object.__new__ and kind.__reduce__ is object.__reduce__
-    is_plain_class = is_made_as_usual and kind.__reduce_ex__ is object.__reduce_ex__
-    return is_plain_class and not hasattr(kind, "__slots__") and hasattr(value, "__dict__")
+    is_copied_as_usual = kind is types.SimpleNamespace or all(
+        getattr(kind, name) is getattr(object, name)
+        for name in ("__new__", "__reduce__", "__reduce_ex__")
+    )
+    return is_copied_as_usual and not getattr(kind, "__slots__", ()) and hasattr(value, "__dict__")
+
+
+def blank(kind: type) -> Any:
+    """An instance of a module's class or a plain one, without attributes."""
+    return kind() if kind is types.SimpleNamespace else object.__new__(kind)
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -119,10 +127,11 @@ class Shadow:
             if isinstance(value, dict):
                 for name, part in dict.items(value):
                     dict.__setitem__(copy, name, self._copied(part))
-            elif isinstance(value, list):
-                copy[:] = map(self._copied, value)
+            elif not isinstance(value, set):
+                for position, part in enumerate(value):
+                    copy[position] = self._copied(part)
         else:
-            copy = self._copies[id(value)] = object.__new__(type(value))
+            copy = self._copies[id(value)] = blank(type(value))
         if hasattr(value, "__dict__"):
             vars(copy).update({name: self._copied(part) for name, part in vars(value).items()})
         return copy

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 
 from fvjp._torch.aten.nodes import cast
-from fvjp._torch.aten.schemas import Arguments, Op, aten, call, name_of
+from fvjp._torch.aten.schemas import Arguments, Op, aten, call, is_question, name_of
 from fvjp._torch.graph.arrays import unrecorded
 from fvjp._torch.graph.node import constant, is_constant, substituted
 from fvjp._torch.graph.places import refusal
@@ -36,7 +36,7 @@ def special_case(recorder: "Recorder", op: Op, named: Arguments) -> Any:
             "This draws from a `torch.Generator` of its own.",
             "Leave `generator=` out: the numbers then come from `key`.",
         )
-    case = _CASES.get(name_of(op))
+    case = _CASES.get(name_of(op), _question if is_question(op) else None)
     return case(recorder, op, named) if case else NotImplemented
 
 
@@ -141,14 +141,13 @@ def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
     return None
 
 
-@_case("profiler::_record_function_enter_new profiler::_record_function_exit")
-def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
-    return call(op, (*named.values(),))
-
-
-@_case("is_same_size")
-def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
-    return named["self"].shape == named["other"].shape
+@_case("profiler::_record_function_exit")
+def _question(recorder: "Recorder", op: Op, named: Arguments) -> Any:
+    """For an op that returns no tensor, such as `result_type`. It sees only the layouts."""
+    with unrecorded():
+        return call(
+            op, substituted(lambda x: Layout.of(x).zeros("meta"), (*named.values(),), StandIn)
+        )
 
 
 def _made_known(recorder: "Recorder", x: StandIn, op: Op) -> StandIn:
@@ -168,7 +167,6 @@ _SEARCHES = (
 _DECIDES_SHAPE = {
     **dict.fromkeys(_SEARCHES.split(), "self"),
     "tensor_split": "tensor_indices_or_sections",
-    "_pack_padded_sequence": "lengths",
     "repeat_interleave": "repeats",
     "one_hot": "self",
     "where": "condition",
@@ -194,7 +192,8 @@ def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
     with recorder:
         x, mask = (each.flatten() for each in torch.broadcast_tensors(x, mask))
         padded = x[mask.int().argsort(descending=True, stable=True)]
-    return Unsized(padded, _shape_of(op), _FIXED_SHAPE)
+        count = mask.sum()
+    return Unsized(padded, count, _shape_of(op), _FIXED_SHAPE)
 
 
 def _with_known_masks(recorder: "Recorder", op: Op, named: Arguments) -> Any:
@@ -210,25 +209,29 @@ _case("index _unsafe_index")(_with_known_masks)
 
 @_case("index_put")
 def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
-    """`x[mask] = values` has a fixed shape, whatever the mask holds."""
-    x, indices, values, accumulate = named.values()
-    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
-    (dim, mask), *others = given
-    if others or mask.dtype not in _MASKS or is_constant(mask.node):
-        return _with_known_masks(recorder, op, named)
-    trailing = x.shape[dim + mask.ndim :]
-    if mask.shape != x.shape[dim : dim + mask.ndim]:
-        raise IndexError(f"a mask of shape {tuple(mask.shape)} cannot index {tuple(x.shape)}")
+    """A lone mask chooses where to write, for which its number of entries need not be known."""
+    is_alone = sum(index is not None for index in named["indices"]) == 1
+    return NotImplemented if is_alone else _with_known_masks(recorder, op, named)
+
+
+@_case("_pack_padded_sequence")
+def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
+    x, lengths, is_batch_first = named.values()
+    lengths = _made_known(recorder, lengths, op)
+    with unrecorded():
+        places = torch.arange(x.shape[0] * x.shape[1]).reshape(x.shape[:2])
+        places, batch_sizes = op(places, lengths.node.value, is_batch_first)
     with recorder:
-        chosen = mask.bool().reshape(*mask.shape, *[1] * len(trailing))
-        if values.shape[: max(values.ndim - len(trailing), 0)].numel() == 1:
-            values = values.reshape(values.shape[max(values.ndim - len(trailing), 0) :])
-        elif dim == 0 and values.ndim == len(trailing) + 1:
-            count = values.shape[0]
-            cause = f"The mask does not choose as many entries as there are values, {count}."
-            recorder.knowledge.assume((mask.bool().sum() == count).node, True, cause)
-            rank = (mask.bool().flatten().cumsum(0) - 1).clamp(0, count - 1)
-            values = values[rank.reshape(mask.shape)]
-        else:
-            return _with_known_masks(recorder, op, named)
-        return torch.where(chosen, x + values if accumulate else values, x).to(x.dtype)
+        return x.flatten(0, 1)[places], recorder.constant(batch_sizes)
+
+
+@_case("_pad_packed_sequence")
+def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
+    x, batch_sizes, is_batch_first, fill, length = named.values()
+    batch_sizes = _made_known(recorder, batch_sizes, op).node.value
+    count = x.shape[0]
+    with unrecorded():
+        places, lengths = op(torch.arange(count), batch_sizes, is_batch_first, count, length)
+    with recorder:
+        padded = torch.cat([x, x.new_full((1, *x.shape[1:]), fill)])
+        return padded[places], recorder.constant(lengths)

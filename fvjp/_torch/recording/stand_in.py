@@ -80,6 +80,21 @@ class StandIn(torch.Tensor):
             node = Node("leaf", (self.node,), lambda x: x, self.node.spec, Gradient.REQUIRED)
             self.cell = Cell(node, self.cell)
 
+    @property
+    def is_leaf(self) -> bool:
+        return not self.requires_grad or self.node.name in ("input", "leaf")
+
+    @property
+    def grad_fn(self) -> Any:
+        return None if self.is_leaf else _BASE.grad_fn.__get__(self)
+
+    @property
+    def edge(self) -> tuple[Any, int] | None:
+        """What autograd knows it by: a Function's context, and which of its results this is."""
+        with torch._C.DisableTorchFunction():
+            context = _BASE.grad_fn.__get__(self)
+            return None if context is None else (context, self.output_nr)
+
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
         return self
@@ -143,13 +158,12 @@ class StandIn(torch.Tensor):
 class Unsized(StandIn):
     """Entries whose number is not known, followed by padding.
 
-    They can be `ctc_loss`'s targets, of which the lengths say how many there are. Any other use,
-    a look at the shape included, is refused.
+    They can be `ctc_loss`'s targets. Any other use, a look at the shape included, is refused.
     """
 
-    def __new__(cls, padded: StandIn, use: str, remedy: str) -> Self:
+    def __new__(cls, padded: StandIn, count: StandIn, use: str, remedy: str) -> Self:
         self = super().__new__(cls, padded.recorder, padded.cell, Layout.of(padded))
-        self.padded, self._refusal = padded, (use, remedy, here())
+        self.padded, self.count, self._refusal = padded, count, (use, remedy, here())
         return self
 
     @property
@@ -160,8 +174,6 @@ class Unsized(StandIn):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is torch.nn.functional.ctc_loss and isinstance(args[1], cls):
-            return function(args[0], args[1].padded, *args[2:], **kwargs)
         found: list[Unsized] = []
         substituted(found.append, (*args, *(kwargs or {}).values()), cls)
         raise unknown(*found[0]._refusal)

@@ -1,13 +1,15 @@
 """A module's arguments and results, as pytrees on JAX's side and as objects on PyTorch's."""
 
 import dataclasses
+from collections import namedtuple
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import jax
 import torch
 
-from fvjp._torch.recording.shadow import is_plain
+from fvjp._torch.recording.shadow import blank, is_plain
 
 
 @jax.tree_util.register_static
@@ -50,9 +52,15 @@ def to_pytree(value: Any, leaf: Callable[[torch.Tensor], Any], is_inside: bool =
 
 
 def _sequence_like(value: Any, parts: list[Any]) -> Any:
-    if hasattr(value, "_make"):
-        return value._make(parts)
+    if hasattr(value, "__match_args__"):
+        return _named_tuple(type(value))(*parts)
     return parts if isinstance(value, list) else tuple(parts)
+
+
+@cache
+def _named_tuple(kind: Any) -> Any:
+    """One that JAX can rebuild, which it cannot `torch.max`'s result or a `PackedSequence`."""
+    return kind if "_fields" in vars(kind) else namedtuple(kind.__name__, kind.__match_args__)
 
 
 def from_pytree(tree: Any, is_leaf: Callable[[Any], bool], leaf: Callable[[Any], Any]) -> Any:
@@ -66,13 +74,15 @@ def from_pytree(tree: Any, is_leaf: Callable[[Any], bool], leaf: Callable[[Any],
     if isinstance(tree, Static):
         return tree.value
     if isinstance(tree, Object):
-        found = object.__new__(tree.kind)
+        found = blank(tree.kind)
         vars(found).update(part(tree.attributes))
         return found
     if type(tree) is dict:
         return {name: part(each) for name, each in tree.items()}
     if type(tree) in (list, tuple):
         return type(tree)(map(part, tree))
+    if isinstance(tree, tuple) and hasattr(tree, "_make"):
+        return tree._make(map(part, tree))
     if not any(map(is_leaf, jax.tree.leaves(tree, is_leaf))):
         return tree
     return jax.tree.map(lambda x: leaf(x) if is_leaf(x) else x, tree, is_leaf=is_leaf)

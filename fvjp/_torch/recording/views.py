@@ -26,8 +26,6 @@ def view_by(
         return compute(substituted(lambda node: latest if node is base else node, args))[index]
 
     def write(latest: Node, new: Node) -> Node:
-        if new.spec.dtype == latest.spec.dtype and name_of(op) in ("view", "_unsafe_view"):
-            return reshaped(new, latest.spec.shape)
         layouts = substituted(lambda node: Layout.contiguous(node.spec), args)
         found = results_of(op, layouts, lambda i: [*nodes_in(args)][i].value)
         result = found[index] if isinstance(found, list) else found
