@@ -9,13 +9,12 @@ from fvjp._samples.sample import (
     complex_normal,
     integers,
     normal,
-    positive,
     values,
 )
 
 TABLE = [
     Sample("complex", normal(2, 3), normal(3)),
-    Sample("polar", positive(2, 3), normal(3)),
+    Sample("polar", normal(2, 3), normal(3)),
     Sample("view_as_complex", normal(3, 2)),
     *[Sample(name, as_complex(between(0.75, 2, 3))) for name in ("angle", "sgn")],
     *[Sample(name, complex_normal(3)) for name in ("real", "imag", "conj", "angle", "sgn")],

@@ -1,4 +1,4 @@
-"""Ops that PyTorch computes for complex numbers but does not differentiate."""
+"""Ops on complex numbers for which PyTorch has no gradient, or a wrong one."""
 
 import torch
 import torch.nn.functional as F
@@ -21,4 +21,9 @@ def embedding(input, weight, *args, **options):
     return F.embedding(input, weight, *args, **options)
 
 
-ORACLES = {f.__name__: f for f in (silu, nan_to_num, embedding)}
+def polar(abs, angle):
+    # PyTorch takes the direction from the result, which loses it at 0 and reverses it below.
+    return torch.complex(abs * angle.cos(), abs * angle.sin())
+
+
+ORACLES = {f.__name__: f for f in (silu, nan_to_num, embedding, polar)}

@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.conformance.differences import Difference
+from tests.conformance.differences import Difference, spelled
 
 
 def _asinh_from_the_first_quadrant(call):
@@ -18,6 +18,12 @@ def _asinh_from_the_first_quadrant(call):
 
 
 TABLE = [
+    Difference(
+        "`polar` at radius 0",
+        "The radius has its true gradient there; PyTorch's is 0.",
+        lambda call: call.op == "polar" and call.error is None,
+        spelled,
+    ),
     Difference(
         "branch cuts",
         "On a cut, `asinh`'s gradient is from the side that its value is from. PyTorch's is"
