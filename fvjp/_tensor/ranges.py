@@ -50,7 +50,7 @@ def finfo(type: DType = DEFAULT_FLOAT) -> FloatRange:
     info = jnp.finfo(dtype)
     return FloatRange(
         dtype=info.dtype.name,
-        bits=8 * dtype.itemsize,
+        bits=info.bits,
         min=float(info.min),
         max=float(info.max),
         eps=float(info.eps),

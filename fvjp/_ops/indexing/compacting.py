@@ -59,6 +59,8 @@ def true_positions(mask: Array, size: int | None, name: str) -> tuple[Any, Any, 
     count = count_true(mask)
     fault = None if size is None else check_room(count, size)
     if size is not None and is_traced(mask):
+        if size == 0 and mask.size != 0:
+            raise ValueError("size must be positive, since an empty result cannot show an overflow")
         return _first_true(mask, size), count, fault
     positions = np.flatnonzero(known(mask, name, GIVE_SIZE))
     return np.pad(positions, (0, 0 if size is None else size - count)), count, fault
@@ -77,6 +79,12 @@ def padded(y: Array, count: Array, fill: Array | float | None, dim: int = 0) -> 
         is_real = lax.broadcasted_iota(default_int(), y.shape, dim) < count
         y = where(is_real, y, as_fill(fill, y.dtype, "fill_value"))
     return spoiled(y, count > y.shape[dim])
+
+
+def listed(x: Array, positions: Array, count: Array, fill: Array | float | None, dim: int) -> Array:
+    """The slices of `x` at `true_positions`, padded. Those that are cut off get a NaN gradient."""
+    whole = spoiled(x, count > positions.shape[0])
+    return padded(take(whole, positions[:, None], Layout((dim,), dim)), count, fill, dim)
 
 
 def dealt(entries: Array, mask: Array, dim: int) -> Array:

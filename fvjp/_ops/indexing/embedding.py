@@ -6,7 +6,6 @@ from jax import Array, lax
 from fvjp._core import (
     MOST_STEPS,
     check_indices,
-    clipped,
     default_int,
     guarded,
     op,
@@ -14,10 +13,10 @@ from fvjp._core import (
     require_inexact,
     rule,
     staged,
-    widened,
 )
 from fvjp._ops.indexing.addressing import Layout, addresses, implausible, known
 from fvjp._ops.indexing.gathering import take
+from fvjp._ops.reductions.lengths import shrunk
 
 
 @rule
@@ -30,16 +29,6 @@ def _reweigh(rows: Array, shown: Array, count: Array) -> Array:
 @_reweigh.backward
 def _(g: Array, y: Array, rows: Array, shown: Array, count: Array) -> tuple[Array, None, None]:
     return jnp.where(count > 0, g, 0) / jnp.maximum(count, 1), None, None
-
-
-def _renormalized(rows: Array, max_norm: float, norm_type: float) -> Array:
-    x = rows.astype(widened(rows.dtype))
-    # Scaled by the largest entry, so that no power overflows.
-    info = jnp.finfo(x.dtype)
-    largest = clipped(abs(x).max(-1, keepdims=True, initial=0), info.tiny, 1 / info.tiny)
-    norm = jnp.linalg.norm(x / largest, norm_type, axis=-1, keepdims=True)
-    norm = norm * largest if norm_type else norm
-    return jnp.where(norm > max_norm, x * (max_norm / (norm + 1e-7)), x).astype(rows.dtype)
 
 
 @op(check=lambda input, weight: check_indices(input, len(weight), "index"), complex=True)
@@ -78,7 +67,7 @@ def embedding(
             raise IndexError(f"padding_idx {padding_idx} is out of range for {size} rows")
         count = jnp.where(index == padding_idx % size, 0, count)
     held = lax.stop_gradient(rows)
-    shown = held if max_norm is None else _renormalized(held, max_norm, norm_type)
+    shown = held if max_norm is None else shrunk(held, norm_type, (-1,), max_norm)
     return _reweigh(rows, shown, count)
 
 

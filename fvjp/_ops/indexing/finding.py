@@ -19,7 +19,7 @@ from fvjp._ops.creation.factories import check_fill
 from fvjp._ops.elementwise.comparisons import ne
 from fvjp._ops.indexing import gathering
 from fvjp._ops.indexing.addressing import Layout, addresses, known
-from fvjp._ops.indexing.compacting import GIVE_SIZE, padded, true_positions
+from fvjp._ops.indexing.compacting import GIVE_SIZE, listed, padded, true_positions
 from fvjp._ops.indexing.masking import require_bool
 from fvjp._ops.indexing.updating import check_flat
 from fvjp._ops.shapes.pieces import unbind
@@ -57,8 +57,7 @@ def masked_select(
 
 @staged
 def _selected(x: Array, shape: Shape, positions: Array, count: Array, fill: Array | float) -> Array:
-    found = gathering.take(ravel(expanded(x, shape)), positions[:, None], Layout((0,)))
-    return padded(found, count, fill)
+    return listed(ravel(expanded(x, shape)), positions, count, fill, 0)
 
 
 @op(jit=False, complex=True)

@@ -73,7 +73,7 @@ def _(g: Array, y: Array, x: Array, bad: Array) -> tuple[Array, None]:
 def _last_writes(x: Array, index: Array, layout: Layout) -> Array:
     """`index`, with -1 for each write that a later one would overwrite."""
     shape = index.shape[:-1]
-    if (shape[layout.dims[0]] if layout.paired else math.prod(shape)) <= 1:
+    if (shape[layout.dims[0]] if layout.paired else math.prod(shape)) in (0, 1):
         return index
     if layout.paired:
         places, order = x.shape, lax.broadcasted_iota(np.int32, shape, layout.dims[0])

@@ -73,7 +73,7 @@ def bincount(
     else:
         dtype = np.float32 if weights.dtype == np.float32 else np.float64
         terms = converted(jnp.asarray(weights), as_dtype(dtype))
-    return index_add(np.zeros(_bins_for(input, minlength, size), terms.dtype), 0, input, terms)
+    return index_add(jnp.zeros(_bins_for(input, minlength, size), terms.dtype), 0, input, terms)
 
 
 def _check_range(input: Array, min: float, max: float) -> None:

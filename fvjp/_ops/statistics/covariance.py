@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from fvjp._core import (
+    Fault,
+    check_values,
     clipped,
     converted,
     is_complex,
@@ -19,7 +21,6 @@ from fvjp._core import (
     result_type,
     widened,
 )
-from fvjp._jax import is_traced
 from fvjp._ops.elementwise.arithmetic import div, mul, sub
 from fvjp._ops.elementwise.operands import refuse_bool
 from fvjp._ops.products.matrices import matmul
@@ -46,16 +47,16 @@ def _centred(x: Array, shares: Array | None) -> Array:
     return sub(nearly, average(nearly))
 
 
-def _are_unsound(weights: list[Any]) -> Any:
-    """Whether one of the vectors of weights has a negative entry, or no observation counts."""
-    negative = (weights[0] < 0) | (weights[-1] < 0)
-    return negative.any() | ((weights[0] == 0) | (weights[-1] == 0)).all()
+def _are_unsound(*weights: Any) -> Any:
+    """Whether one or two vectors of weights have a negative entry, or let no observation count."""
+    first, last = weights[0], weights[-1]
+    return ((first < 0) | (last < 0)).any() | ((first == 0) | (last == 0)).all()
 
 
-def _check_weights(fweights: Any, aweights: Any) -> None:
+def _check_weights(fweights: Any, aweights: Any) -> Fault | None:
     given = [weights for weights in (fweights, aweights) if weights is not None]
-    if given and not any(map(is_traced, given)) and _are_unsound([*map(np.asarray, given)]):
-        raise ValueError("the weights must not be negative, and must not add up to zero")
+    message = "the weights must not be negative, and must not add up to zero"
+    return check_values(_are_unsound, message, *given) if given else None
 
 
 @op(check=_check_weights, complex=True)
@@ -90,7 +91,7 @@ def cov(
             )
     if given:
         each = [converted(w.ravel(), real_dtype(x.dtype)) for w in given.values()]
-        weights = poison(mul(*each) if len(each) > 1 else each[0], _are_unsound(each))
+        weights = poison(mul(*each) if len(each) > 1 else each[0], _are_unsound(*each))
         total = sum(weights)
         shares = div(weights, total)
         deviations = _centred(x, shares)

@@ -10,8 +10,7 @@ from jax import Array, lax
 from fvjp._core import Variants, default_int, guarded, op, staged
 from fvjp._ops.creation.factories import check_fill
 from fvjp._ops.indexing.addressing import Layout
-from fvjp._ops.indexing.compacting import padded, true_positions
-from fvjp._ops.indexing.gathering import take
+from fvjp._ops.indexing.compacting import listed, padded, true_positions
 from fvjp._ops.reductions.sorting import sort_keys, stable_order
 from fvjp._ops.shapes.rearranging import ravel
 from fvjp._ops.shapes.reshaping import replaced, require_dim
@@ -33,10 +32,11 @@ def _lexicographic_order(rows: Array) -> Array:
 def _runs(x: Array, dim: int | None, sorts: bool) -> tuple[Array, Array]:
     """An order of the elements or slices in which equal ones are runs, and where each starts."""
     x = x.ravel() if dim is None else jnp.moveaxis(x, dim, 0)
-    rows = lax.stop_gradient(x).reshape(len(x), math.prod(x.shape[1:]))
-    order = _lexicographic_order(rows) if sorts and rows.size else jnp.arange(len(x))
+    places = jnp.arange(x.shape[0])
+    rows = lax.stop_gradient(x).reshape(x.shape[0], math.prod(x.shape[1:]))
+    order = _lexicographic_order(rows) if sorts and rows.size != 0 else places
     rows = rows[order]
-    return order, (rows != jnp.roll(rows, 1, 0)).any(1) | (jnp.arange(len(x)) == 0)
+    return order, (rows != jnp.roll(rows, 1, 0)).any(1) | (places == 0)
 
 
 @staged
@@ -51,13 +51,12 @@ def _summary(
 ) -> tuple[Array, Array, Array]:
     """The first of each run, the run of each element or slice, and the runs' lengths."""
     source, along = (ravel(x), 0) if dim is None else (x, dim)
-    firsts = Layout((0,)).gather(order, starts[:, None])
-    values = take(source, firsts[:, None], Layout((along,), along))
+    values = listed(source, Layout((0,)).gather(order, starts[:, None]), count, fill, along)
     run = jnp.cumsum(is_start, dtype=default_int()) - 1
     inverse = jnp.zeros_like(run).at[order].set(run, unique_indices=True)
-    counts = jnp.zeros_like(run, shape=len(starts)).at[run].add(1, mode="drop")
+    counts = jnp.zeros_like(run, shape=starts.shape).at[run].add(1, mode="drop")
     inverse = inverse.reshape(x.shape) if dim is None else inverse
-    return padded(values, count, fill, along), inverse, padded(counts, count, None)
+    return values, inverse, padded(counts, count, None)
 
 
 def _distinct(

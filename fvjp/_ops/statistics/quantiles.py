@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from fvjp._core import (
+    Fault,
+    check_values,
     converted,
     is_scalar,
     op,
@@ -17,7 +19,6 @@ from fvjp._core import (
     rule,
     widened,
 )
-from fvjp._jax import is_traced
 from fvjp._ops.elementwise.arithmetic import lerp
 from fvjp._ops.reductions.extrema import selected
 from fvjp._ops.shapes.permuting import movedim
@@ -99,9 +100,8 @@ def _is_outside(q: Array) -> Array:
     return ~((q >= 0) & (q <= 1))
 
 
-def _check_q(q: Array) -> None:
-    if not is_traced(q) and _is_outside(np.asarray(q)).any():
-        raise ValueError(f"q must be between 0 and 1, not {np.asarray(q)}")
+def _check_q(q: Array) -> Fault | None:
+    return check_values(_is_outside, "q must be between 0 and 1", q)
 
 
 @op(check=_check_q)
