@@ -147,5 +147,5 @@ def heaviside(input: Array, values: Array) -> Array:
     if not is_scalar(input) and not is_scalar(values):
         require_same_dtype(input=input, values=values)
     x, at_zero = joined(input=input, values=values)
-    step = sign(x) if x.dtype == jnp.bool_ else maximum(sign(x), 0)
+    step = maximum(sign(x), jnp.zeros((), x.dtype))
     return where(x == 0, at_zero, step).astype(result_type(input, values))

@@ -58,7 +58,8 @@ def assigned(input: Array, key: Any, values: Array, accumulate: bool) -> Array:
     found = masks if has_lone_mask else chosen.indices("make it the only tensor in the subscript")
     check_fill(x, values)
     # With the window's origin as an operand, a loop over positions compiles once.
-    origin, lengths, steps = (tuple(span[i] for span in chosen.spans) for i in range(3))
+    origin: Any = tuple(span.start for span in chosen.spans)
+    lengths, steps = tuple(s.length for s in chosen.spans), tuple(s.step for s in chosen.spans)
     sizes, dims, indices = tuple(chosen.sizes), tuple(found), tuple(found.values())
     y = _assign(input, origin, lengths, steps, sizes, dims, indices, values, accumulate)
     if has_lone_mask:

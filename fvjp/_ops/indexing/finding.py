@@ -16,7 +16,6 @@ from fvjp._core import (
 )
 from fvjp._jax import is_traced
 from fvjp._ops.creation.factories import check_fill
-from fvjp._ops.elementwise.comparisons import ne
 from fvjp._ops.indexing import gathering
 from fvjp._ops.indexing.addressing import Layout, addresses, known
 from fvjp._ops.indexing.compacting import GIVE_SIZE, listed, padded, true_positions
@@ -50,7 +49,7 @@ def masked_select(
     require_bool(mask, "mask")
     check_fill(input, fill_value)
     shape = broadcast_shapes(input=input, mask=mask)
-    stretched = expanded(mask, shape) if is_traced(mask) else np.broadcast_to(mask, shape)
+    stretched: Any = expanded(mask, shape) if is_traced(mask) else np.broadcast_to(mask, shape)
     positions, count, fault = true_positions(stretched, size, "mask")
     return guarded(_selected(input, shape, positions, count, fill_value), fault)
 
@@ -70,7 +69,7 @@ def argwhere(input: Array, *, size: int | None = None, fill_value: int = 0) -> A
     No gradient.
     """
     with jax.ensure_compile_time_eval():
-        mask = ne(input, 0)
+        mask = input != 0
     if size is None:
         return jnp.asarray(np.argwhere(known(mask, "input", GIVE_SIZE)))
     positions, count, fault = true_positions(mask, size, "input")

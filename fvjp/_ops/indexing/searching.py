@@ -35,9 +35,8 @@ def _in_one_dtype(a: Array, b: Array) -> list[Array]:
 def _places(rows: Array, x: Array, right: bool) -> Array:
     """Where each of `x` belongs in the vector `rows`, or in its own row of them."""
     search = partial(jnp.searchsorted, side="right" if right else "left")
-    if rows.ndim > 1:
-        search = jnp.vectorize(search, signature="(n),(m)->(m)")
-    return search(sort_keys(rows, descending=False), sort_keys(x, descending=False))
+    by_rows = jnp.vectorize(search, signature="(n),(m)->(m)") if rows.ndim > 1 else search
+    return by_rows(sort_keys(rows, descending=False), sort_keys(x, descending=False))
 
 
 def _check_sorter(sorter: Any) -> Fault | None:

@@ -67,7 +67,7 @@ def _subsets(n: int, r: int, count: int) -> Array:
         return place - row[j], j
 
     places = jnp.arange(count, dtype=jnp.int32)[::-1]
-    _, found = lax.scan(next_number, places, np.array(binomials[::-1], np.int32))
+    _, found = lax.scan(next_number, places, jnp.asarray(np.stack(binomials[::-1]), np.int32))
     return n - r + jnp.arange(r) - found.T
 
 

@@ -20,7 +20,7 @@ def _at_least(x: Array, ndim: int) -> Array:
 
 
 def _each_at_least(tensors: Sequence[Any], ndim: int) -> Any:
-    given = tensors[0] if len(tensors) == 1 else tensors
+    given: Any = tensors[0] if len(tensors) == 1 else tensors
     if not isinstance(given, tuple):
         return _at_least(given, ndim)
     if any(isinstance(x, tuple) for x in given):

@@ -23,7 +23,7 @@ from fvjp._ops.shapes.pieces import cat, diff, piece
 from fvjp._ops.shapes.reshaping import replaced, require_dim, reshaped
 
 
-def _or_one(distance: Array | float | None) -> Array | float:
+def _or_one(distance: Any) -> Any:
     return 1 if distance is None else distance
 
 
@@ -62,7 +62,7 @@ def _integral(
     dtype = result_type(y, spacing, floating=True)
     y = converted(y, widened(dtype))
     # Halved first, since the sum overflows before the mean does.
-    heights = add(*_neighbours(mul(y, 0.5), dim))
+    heights = add(*_neighbours(y / 2, dim))
     return total(mul(heights, spacing if x is None else _widths(x, y, dim)), dim).astype(dtype)
 
 
@@ -127,7 +127,7 @@ def gradient(
     if edge_order not in (1, 2):
         raise ValueError(f"edge_order must be 1 or 2, not {edge_order}")
     dims = range(input.ndim) if dim is None else canonical_dims(dim, input.ndim)
-    if not isinstance(spacing, Sequence) and np.ndim(spacing):
+    if not isinstance(spacing, Sequence) and np.ndim(_or_one(spacing)):
         raise TypeError("spacing must be a number, or a sequence with an item for each dim")
     spacings = spacing if isinstance(spacing, Sequence) else [_or_one(spacing)] * len(dims)
     if len(spacings) != len(dims) or any(np.ndim(each) > 1 for each in spacings):

@@ -12,12 +12,11 @@ from fvjp._core import (
     clipped,
     converted,
     is_complex,
-    is_floating,
     is_integer,
     op,
     poison,
     real_dtype,
-    require_real,
+    require_floating,
     result_type,
     widened,
 )
@@ -47,6 +46,15 @@ def _centred(x: Array, shares: Array | None) -> Array:
     return sub(nearly, average(nearly))
 
 
+def _weights(name: str, given: Array | None, x: Array) -> Array:
+    """One for each observation in `x`, and 1 by default."""
+    if given is None:
+        return jnp.ones(x.shape[1], real_dtype(x.dtype))
+    if given.ndim > 1 or given.size != x.shape[1]:
+        raise ValueError(f"{name} must be a vector of {x.shape[1]}, not of shape {given.shape}")
+    return converted(given.ravel(), real_dtype(x.dtype))
+
+
 def _are_unsound(*weights: Any) -> Any:
     """Whether one or two vectors of weights have a negative entry, or let no observation count."""
     first, last = weights[0], weights[-1]
@@ -74,32 +82,21 @@ def cov(
 
     Backward: those of `mean` and `matmul`. A large mean does not leak into the deviations.
     """
-    require_real(fweights=fweights, aweights=aweights)
+    require_floating(aweights=aweights)
     if fweights is not None and not is_integer(fweights.dtype):
         raise TypeError(f"fweights must hold integers, not {fweights.dtype}")
-    if aweights is not None and not is_floating(aweights.dtype):
-        raise TypeError(f"aweights must be floating point, not {aweights.dtype}")
-    dtype = result_type(input, *[] if aweights is None else [aweights], floating=True)
+    dtype = result_type(input, input if aweights is None else aweights, floating=True)
     x = _variables(input, dtype)
-    given = {
-        name: w for name, w in {"fweights": fweights, "aweights": aweights}.items() if w is not None
-    }
-    for name, w in given.items():
-        if w.ndim > 1 or w.size != x.shape[1]:
-            raise ValueError(
-                f"{name} must be a vector of {x.shape[1]} weights, not of shape {w.shape}"
-            )
-    if given:
-        each = [converted(w.ravel(), real_dtype(x.dtype)) for w in given.values()]
-        weights = poison(mul(*each) if len(each) > 1 else each[0], _are_unsound(*each))
-        total = sum(weights)
-        shares = div(weights, total)
-        deviations = _centred(x, shares)
-        weighted = mul(deviations, weights)
-        freedom = total - correction * (1 if aweights is None else sum(mul(shares, each[-1])))
-    else:
+    if fweights is None and aweights is None:
         weighted = deviations = _centred(x, None)
         freedom = jnp.asarray(x.shape[1] - correction, real_dtype(x.dtype))
+    else:
+        counts, trust = _weights("fweights", fweights, x), _weights("aweights", aweights, x)
+        weights = poison(mul(counts, trust), _are_unsound(counts, trust))
+        shares = div(weights, sum(weights))
+        deviations = _centred(x, shares)
+        weighted = mul(deviations, weights)
+        freedom = sum(weights) - correction * (1 if aweights is None else sum(mul(shares, trust)))
     products = matmul(weighted, deviations.conj().T)
     return squeeze(div(products, jnp.where(freedom <= 0, 0, freedom))).astype(dtype)
 

@@ -20,6 +20,7 @@ from fvjp._core import (
     widened,
 )
 from fvjp._ops.elementwise.arithmetic import lerp
+from fvjp._ops.elementwise.exponentials import difference
 from fvjp._ops.reductions.extrema import selected
 from fvjp._ops.shapes.permuting import movedim
 from fvjp._ops.shapes.rearranging import ravel
@@ -32,19 +33,14 @@ Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
 @rule
 def _between(low: Array, high: Array, weight: Array) -> Array:
     """`lerp`, also where an end is infinite or the ends' difference overflows."""
-    by_parts = jnp.where(weight == 1, 0, (1 - weight) * low) + jnp.where(
-        weight == 0, 0, weight * high
-    )
-    return jnp.where(jnp.isfinite(high - low), lerp(low, high, weight), by_parts)
+    of_low = jnp.where(weight == 1, 0, (1 - weight) * low)
+    of_high = jnp.where(weight == 0, 0, weight * high)
+    return jnp.where(jnp.isfinite(high - low), lerp(low, high, weight), of_low + of_high)
 
 
 @_between.backward
 def _(g: Array, y: Array, low: Array, high: Array, weight: Array) -> tuple[Array, Array, Array]:
-    return (
-        g * (1 - weight),
-        g * weight,
-        g * jnp.where(jnp.isinf(low) & (low == high), 0, high - low),
-    )
+    return g * (1 - weight), g * weight, g * difference(high, low)
 
 
 def _of_rows(rows: Array, q: Array, interpolation: Interpolation, skips_nan: bool) -> Array:
@@ -52,25 +48,27 @@ def _of_rows(rows: Array, q: Array, interpolation: Interpolation, skips_nan: boo
     dim, size = rows.ndim - 1, rows.shape[-1]
     numbers = count_numbers(rows, dim)
     last = jnp.maximum(numbers - 1, 0) if skips_nan else jnp.full_like(numbers, size - 1)
-    rank = q * last.astype(q.dtype)
-    if not skips_nan:
-        rank = jnp.where(numbers < size, last.astype(q.dtype), rank)
+    # NaN sorts last, so a row that it wins is read at its end.
+    rank = jnp.where(skips_nan | (numbers == size), q, 1) * last.astype(q.dtype)
+    whole = jnp.floor(lax.stop_gradient(rank))
+    # The end is kept as an integer, since a float may not hold it.
+    below = jnp.where(whole >= last.astype(q.dtype), last, whole.astype(np.int32))
+    above = below + (rank > whole)
 
     def at(*wanted: Array) -> list[Array]:
-        ranks = jnp.clip(jnp.concatenate(wanted, dim).astype(np.int32), 0, last)
+        ranks = jnp.clip(jnp.concatenate(wanted, dim), 0, last)
         return jnp.split(selected(rows, positions_of(rows, ranks, dim), dim=dim), len(wanted), dim)
 
-    fixed = lax.stop_gradient(rank)
     if interpolation == "linear":
         # At a whole rank there are still two ends, so that `q` gets the slope between them.
-        below = jnp.floor(fixed) - ((fixed >= last) & (last > 0))
-        low, high = at(below, below + 1)
-        return _between(low, high, rank - below)
+        at_end = (below == last) & (last > 0)
+        low, high = at(below - at_end, below - at_end + 1)
+        return _between(low, high, rank - whole + at_end)
     if interpolation == "midpoint":
-        return _between(*at(jnp.floor(fixed), jnp.ceil(fixed)), 0.5)
-    return at({"lower": jnp.floor, "higher": jnp.ceil, "nearest": jnp.rint}[interpolation](fixed))[
-        0
-    ]
+        low, high = at(below, above)
+        return _between(low, high, jnp.asarray(0.5))
+    nearest = jnp.where(jnp.rint(rank) > whole, above, below)
+    return at({"lower": below, "higher": above, "nearest": nearest}[interpolation])[0]
 
 
 def _quantile(
