@@ -19,10 +19,6 @@ class _FloatParts(NamedTuple, Generic[_T]):
     mantissa: _T
     exponent: _T
 
-class _Selected(NamedTuple, Generic[_T]):
-    values: _T
-    indices: _T
-
 class _SVD(NamedTuple, Generic[_T]):
     U: _T
     S: _T
@@ -53,6 +49,10 @@ class _InvEx(NamedTuple, Generic[_T]):
 class _Polar(NamedTuple, Generic[_T]):
     U: _T
     P: _T
+
+class _Selected(NamedTuple, Generic[_T]):
+    values: _T
+    indices: _T
 
 class _Eig(NamedTuple, Generic[_T]):
     eigenvalues: _T

@@ -12,7 +12,7 @@ from fvjp._core import Box, DType
 from fvjp._ops.creation.factories import Device
 from fvjp._tensor.operand import Ints, Operand, Plain
 from fvjp._tensor.pytree import Tensor
-from fvjp._functions import _FloatParts, _Selected, _SVD, _LU, _LUFactor, _LUFactorEx, _SolveEx, _InvEx, _Polar, _Eig, _QR, _Lstsq, _CholeskyEx, _Slogdet, _Range
+from fvjp._functions import _FloatParts, _SVD, _LU, _LUFactor, _LUFactorEx, _SolveEx, _InvEx, _Polar, _Selected, _Eig, _QR, _Lstsq, _CholeskyEx, _Slogdet, _Range
 
 @overload
 def digamma(input: Plain) -> Array: ...
