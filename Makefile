@@ -7,7 +7,7 @@ DEV := .venv
 NEWEST := .venv-newest
 PIP := -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-newest test-models conformance lint bench docs
+.PHONY: demo test test-native test-huge test-newest test-models conformance lint bench docs
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python -m examples.digits
@@ -27,6 +27,15 @@ test-newest:
 	$(NEWEST)/bin/pytest -q -n logical --dist worksteal \
 		tests/check tests/test_cli.py \
 		tests/core tests/nn tests/tensor tests/transforms tests/test_checked.py tests/train
+
+# The native loops with their bounds checked, for this processor and for one with AVX2 alone.
+CHECKED := NUMBA_BOUNDSCHECK=1 $(DEV)/bin/pytest -q -n logical -m native tests/backends
+test-native: $(DEV)/ready
+	$(CHECKED)
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c $(CHECKED)
+
+test-huge: $(DEV)/ready
+	$(DEV)/bin/pytest -q -m huge tests/backends
 
 test-models: $(DEV)/ready
 	$(DEV)/bin/pytest -q -m models

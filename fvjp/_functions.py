@@ -4,10 +4,11 @@ import importlib
 import pkgutil
 from typing import Any
 
-from fvjp import _backends, _ops
+from fvjp import _ops
+from fvjp._backends import cpu, gpu
 from fvjp._core.registry import declared_in
 
-for _package in (_ops, _backends):
+for _package in (_ops, cpu, gpu):
     for _module in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
         importlib.import_module(_module.name)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, overload
@@ -10,7 +11,16 @@ import jax
 from jax import Array
 
 from fvjp._core.dtypes import free_promotion, is_complex, wide
-from fvjp._jax import BatchDims, ClosedJaxpr, Flat, Target, Traced, is_symbolic, vary_together
+from fvjp._jax import (
+    BatchDims,
+    ClosedJaxpr,
+    Flat,
+    Target,
+    Traced,
+    is_symbolic,
+    jaxpr_as_fun,
+    vary_together,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -55,11 +65,13 @@ class Kernel(Generic[P, R]):
     ) -> Callable[[F], F]:
         """Register the one body for `platform`, which takes the formula's arguments.
 
+        It may return `NotImplemented` to leave a call to the formula after all.
+
         Args:
             when: whether the body can take these arguments. It gets shapes and dtypes for arrays.
             pays: whether it is also faster on them.
-            min_size: the elements that some operand must have for the body to pay, counting the
-                dims of any `vmap`.
+            min_size: the elements that some operand or result must have for the body to pay,
+                counting the dims of any `vmap`.
             shards: whether XLA can split the body over devices. A loop over the batch, or a
                 native call, would gather it.
         """
@@ -79,7 +91,7 @@ class Kernel(Generic[P, R]):
         jaxpr, shapes = jax.make_jaxpr(
             lambda *xs: formula(*jax.tree.unflatten(tree, xs), **static), return_shape=True
         )(*leaves)
-        site = _Site(self, jax.tree.unflatten(tree, jaxpr.in_avals), static, _trial.value)
+        site = _Site(self, jax.tree.unflatten(tree, jaxpr.in_avals), static, jaxpr, _trial.value)
         return jax.tree.unflatten(jax.tree.structure(shapes), KernelCall(site, jaxpr)(*leaves))
 
 
@@ -125,6 +137,14 @@ def bodies_of(platform: str | None) -> Iterator[set[str]]:
         yield trial.used
 
 
+_notes: ContextVar[set[str]] = ContextVar("notes")
+
+
+def program_notes() -> set[str]:
+    """For a body: what the bodies before it in the same program have noted, such as a layout."""
+    return _notes.get()
+
+
 @dataclass(frozen=True)
 class _Site:
     """One call of a kernel as its author made it, and the `vmap`s around it, innermost first."""
@@ -132,6 +152,7 @@ class _Site:
     kernel: Kernel[Any, Any]
     avals: tuple[Any, ...]
     static: dict[str, Any]
+    jaxpr: ClosedJaxpr
     trial: _Trial | None
     vmaps: tuple[tuple[int | None, ...], ...] = ()
 
@@ -147,13 +168,17 @@ class KernelCall(Traced):
         site, body = self._site, self._choose(target)
         if body is None:
             return self.plain
-        if site.trial:
-            site.trial.used.add(self.name)
         tree = jax.tree.structure(site.avals)
 
         def run(*leaves: Array) -> Sequence[Array]:
+            args = jax.tree.unflatten(tree, leaves)
             with free_promotion():
-                results = body.function(*jax.tree.unflatten(tree, leaves), **site.static)
+                _notes.set(target.notes)
+                results = body.function(*args, **site.static)
+            if results is NotImplemented:
+                return jaxpr_as_fun(site.jaxpr)(*leaves)
+            if site.trial:
+                site.trial.used.add(self.name)
             return jax.tree.leaves(results)
 
         for dims in site.vmaps:
@@ -163,7 +188,7 @@ class KernelCall(Traced):
     def _choose(self, target: Target) -> Body | None:
         site = self._site
         body = site.kernel.bodies.get((site.trial or target).platform or "")
-        sizes = [aval.size for aval in self.jaxpr.in_avals]
+        sizes = [aval.size for aval in (*self.jaxpr.in_avals, *self.jaxpr.out_avals)]
         if body is None or (target.devices > 1 and not body.shards) or any(map(is_symbolic, sizes)):
             return None
         if any(is_complex(aval.dtype) for aval in self.jaxpr.in_avals):

@@ -1,4 +1,4 @@
-"""XLA's convolution, with its two faults avoided."""
+"""XLA's convolution, with its faults avoided."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,6 +19,12 @@ _FEWEST_FOR_TWO_AXES = 4
 
 def convolve(x: Array, w: Array, groups: int, **window: Any) -> Array:
     """`lax.conv_general_dilated` in PyTorch's layout."""
+    spreads, padding = window.get("lhs_dilation", ()), window["padding"]
+    for dim, each in enumerate(zip(spreads, w.shape[2:], padding)):
+        if each == (2, 2, (0, 0)):
+            # XLA takes this dim for one of groups, and aborts if it then swaps the operands.
+            window["padding"] = [(0, 1) if i == dim else pair for i, pair in enumerate(padding)]
+            return lax.slice_in_dim(convolve(x, w, groups, **window), 0, -1, axis=dim + 2)
 
     def at_once(x: Array, w: Array, groups: int) -> Array:
         x, w = _whole_images(x), _whole_images(w)

@@ -16,8 +16,16 @@ def _conv(x, w, *options):
 
 
 def _attention(length, keys, *args, **options):
-    operands = normal(2, 3, length, 5), normal(2, 3, keys, 5), normal(2, 3, keys, 3)
+    operands = normal(2, 3, length, 6), normal(2, 3, keys, 6), normal(2, 3, keys, 4)
     return Sample("scaled_dot_product_attention", *operands, *args, **options)
+
+
+def _recurrent(name, gates, size, state):
+    def small(*shape):
+        return between(-0.4, 0.4, gates * size, *shape)
+
+    weights = [small(7), small(size), small(), small()] * 2
+    return Sample(name, normal(5, 13, 7), state, weights, True, 1, 0.0, False, True, False)
 
 
 CASES = [
@@ -25,6 +33,22 @@ CASES = [
     Sample("gelu", _wide(7, 11, 13), approximate="tanh"),
     Sample("silu", _wide(7, 11, 13)),
     Sample("linear", normal(3, 11, 515), normal(7, 515)),
+    Sample("linear", normal(13, 1637), normal(83, 1637), normal(83)),
+    Sample("matmul", normal(2, 19, 2911), normal(2, 2911, 5)),
+    Sample("dropout", normal(5, 37), 0.3, key=KEY),
+    Sample("softmax", _wide(3, 5, 37), -1),
+    Sample("log_softmax", _wide(3, 2101), 1),
+    Sample("logsumexp", _wide(5, 37), 1),
+    Sample("cross_entropy", _wide(9, 37), integers(37, 9), ignore_index=3),
+    Sample("layer_norm", normal(3, 5, 37), (37,), normal(37), normal(37)),
+    Sample("rms_norm", normal(3, 2101), (2101,)),
+    Sample("batch_norm", normal(3, 5, 7, 9), None, None, normal(5), normal(5), True),
+    Sample("batch_norm", normal(21, 37), None, None, normal(37), None, True),
+    Sample("group_norm", normal(3, 6, 7, 5), 2, normal(6), normal(6)),
+    Sample("group_norm", normal(3, 38, 2, 5), 2, normal(38), normal(38)),
+    Sample("sort", normal(3, 701), 1),
+    _recurrent("lstm", 4, 21, (normal(2, 13, 21), normal(2, 13, 21))),
+    _recurrent("gru", 3, 35, normal(2, 13, 35)),
     Sample("amax", normal(5, 37, 3), (0, 1)),
     Sample("amin", normal(5, 37), 1),
     Sample("mean", normal(5, 37), 1),
@@ -52,9 +76,9 @@ CASES = [
     Sample("interpolate", normal(2, 3, 5, 7), (9, 4), mode="bilinear"),
     Sample("grid_sample", normal(3, 2, 4, 7), _on_pixels(3, 5, 5, 2)),
     Sample("grid_sample", normal(3, 2, 4, 3, 5), _on_pixels(3, 2, 3, 5, 3), padding_mode="border"),
-    _attention(331, 331, is_causal=True),
-    _attention(301, 311, mask(301, 311), 0.3, dropout_key=KEY),
-    _attention(301, 311, normal(2, 1, 1, 311)),
+    _attention(131, 131, is_causal=True),
+    _attention(101, 111, mask(101, 111), 0.3, dropout_key=KEY),
+    _attention(101, 111, normal(2, 1, 1, 111)),
 ]
 
 MAPPED = [

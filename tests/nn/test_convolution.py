@@ -95,3 +95,12 @@ def test_mapped_filters_each_get_their_own_gradient():
 def test_bad_shapes_and_options_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(jnp.ones((2, 4, 5, 5)), jnp.ones((6, 4, 3, 3)))
+
+
+def test_a_transpose_whose_filters_are_larger_than_its_input_compiles():
+    options = {"stride": (3, 3, 2), "padding": (0, 2, 1), "dilation": (1, 2, 1)}
+    x, w = np.ones((2, 4, 2, 3, 4), np.float32), np.ones((4, 3, 3, 4, 2), np.float32)
+    with bodies_of(None):
+        y = jax.jit(partial(fvjp.conv_transpose3d, **options))(x, w)
+    # Of the 3 times 4 products along the second dim, 2 fall in the padding.
+    assert y.sum() == 2 * 4 * 3 * (2 * 3) * (3 * 4 - 2) * (4 * 2 - 2)

@@ -1,10 +1,10 @@
-"""Sorting, and the largest few."""
+"""The largest few of a row."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._ops.reductions.sorting import sort_keys, stable_order, top_positions
+from fvjp._ops.reductions.sorting import sort_keys, top_positions
 
 CHUNK = 16
 """A long row's maxima are taken over this many entries, a cache line of float32."""
@@ -12,15 +12,6 @@ MOST_ROUNDS = 10
 """Up to this `k`, a pass over a short row for each result is quicker than a heap."""
 STAGES_SIZE = 1 << 15
 """On fewer elements `top_k` takes less time than the stages take to start."""
-
-
-@stable_order.implement("cpu", when=lambda keys, dim: keys.dtype == jnp.int32, shards=True)
-def _order_by_packing(keys: Array, *, dim: int) -> Array:
-    """XLA sorts one array of integers four times as fast as a pair of arrays."""
-    with jax.enable_x64():
-        positions = lax.broadcasted_iota(jnp.int64, keys.shape, dim)
-        packed = lax.sort((keys.astype(jnp.int64) << 32) | positions, dim, is_stable=False)
-        return packed.astype(jnp.int32)
 
 
 def _top_by_rounds(x: Array, k: int, largest: bool) -> Array:

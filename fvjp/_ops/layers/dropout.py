@@ -6,6 +6,7 @@ from jax import Array
 
 from fvjp._core import (
     Shape,
+    kernel,
     op,
     require_between,
     require_floating,
@@ -52,9 +53,14 @@ def check_rate(p: Array | float) -> None:
     require_between("the dropout probability", p, 0, 1)
 
 
+@kernel
+def draw_bools(key: Array, p: Array, *, shape: Shape) -> Array:
+    return jax.random.bernoulli(key, p, shape)
+
+
 def survivors(key: Array | None, p: Array | float, shape: Shape) -> Array:
     # In float32, so that a key draws the same mask with and without `jax_enable_x64`.
-    keep = jax.random.bernoulli(require_key(key), 1 - jnp.float32(p), shape)
+    keep = draw_bools(require_key(key), 1 - jnp.float32(p), shape=shape)
     # A rate that is no probability must spoil the dropped entries too.
     return keep | (p > 1)
 

@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import (
+    kernel,
     rule,
+    wide,
+    widened,
 )
 from fvjp._ops.activations.sigmoids import logistic, logistic_slope, tanh_slope
+from fvjp._ops.products.contraction import sum_of_rows
 from fvjp._ops.products.matrices import tensordot
 
 State = tuple[Array, Any]
 """`(h, c)`. A GRU's `c` is `None`."""
-Saved = tuple[Array, ...]
 
 _OVER_STEPS_AND_BATCH = (0, 1), (0, 1)
 
@@ -26,28 +29,28 @@ class Cell:
     """What a cell does between its matrix products."""
 
     gates: int
-    forward: Callable[[Array, Array, State], tuple[State, Saved]]
-    """From the input's and the state's terms of each gate, and the state, to the next state."""
-    backward: Callable[[State, Saved], tuple[Array, Array | None, State]]
-    """From the next state's cotangent to those of `forward`'s arguments. The second is `None`
-    where it equals the first, so that a sequence stores it once."""
+    forward: Callable[[Array, Array, State], tuple[State, Array]]
+    """From the input's and the state's terms of each gate, and the state, to the next state and
+    four arrays, side by side, that the backward needs."""
+    backward: Callable[[State, Array, State], tuple[Array, Array | None, State]]
+    """From the next state's cotangent, those arrays and the state, to the cotangents of `forward`'s
+    arguments. The second is `None` where it equals the first, so that a sequence stores it once."""
 
 
-def _gru_forward(from_x: Array, from_h: Array, state: State) -> tuple[State, Saved]:
-    h, _ = state
+def _gru_forward(from_x: Array, from_h: Array, state: State) -> tuple[State, Array]:
     (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = (
         jnp.split(terms, 3, -1) for terms in (from_x, from_h)
     )
     reset, keep = x_reset + h_reset, x_keep + h_keep
     new = x_new + logistic(reset) * h_new
-    following = logistic(keep) * h + logistic(-keep) * jnp.tanh(new)
-    return (following, None), (reset, keep, new, h_new, h)
+    following = logistic(keep) * state[0] + logistic(-keep) * jnp.tanh(new)
+    return (following, None), jnp.concatenate([reset, keep, new, h_new], -1)
 
 
-def _gru_backward(cotangent: State, saved: Saved) -> tuple[Array, Array, State]:
-    (g, _), (reset, keep, new, h_new, h) = cotangent, saved
+def _gru_backward(cotangent: State, saved: Array, state: State) -> tuple[Array, Array, State]:
+    (g, _), (reset, keep, new, h_new) = cotangent, jnp.split(saved, 4, -1)
     d_new = g * logistic(-keep) * tanh_slope(new)
-    d_keep = g * (h - jnp.tanh(new)) * logistic_slope(keep)
+    d_keep = g * (state[0] - jnp.tanh(new)) * logistic_slope(keep)
     d_reset = d_new * h_new * logistic_slope(reset)
     return (
         jnp.concatenate([d_reset, d_keep, d_new], -1),
@@ -56,17 +59,17 @@ def _gru_backward(cotangent: State, saved: Saved) -> tuple[Array, Array, State]:
     )
 
 
-def _lstm_forward(from_x: Array, from_h: Array, state: State) -> tuple[State, Saved]:
-    _, c = state
+def _lstm_forward(from_x: Array, from_h: Array, state: State) -> tuple[State, Array]:
     gates = from_x + from_h
     write, keep, new, show = jnp.split(gates, 4, -1)
-    following = logistic(keep) * c + logistic(write) * jnp.tanh(new)
-    return (logistic(show) * jnp.tanh(following), following), (gates, c, following)
+    following = logistic(keep) * state[1] + logistic(write) * jnp.tanh(new)
+    return (logistic(show) * jnp.tanh(following), following), gates
 
 
-def _lstm_backward(cotangent: State, saved: Saved) -> tuple[Array, None, State]:
-    (g_h, g_c), (gates, c, following) = cotangent, saved
+def _lstm_backward(cotangent: State, gates: Array, state: State) -> tuple[Array, None, State]:
+    (g_h, g_c), c = cotangent, state[1]
     write, keep, new, show = jnp.split(gates, 4, -1)
+    following = logistic(keep) * c + logistic(write) * jnp.tanh(new)
     g_c = g_c + g_h * logistic(show) * tanh_slope(following)
     d_gates = jnp.concatenate(
         [
@@ -91,11 +94,81 @@ def step(from_x: Array, from_h: Array, h: Array, c: Array | None, *, cell: Cell)
 
 @step.backward
 def _(g: State, y: Any, from_x: Array, from_h: Array, h: Array, c: Any, *, cell: Cell) -> Any:
-    d_from_x, d_from_h, (d_h, d_c) = cell.backward(g, y[1])
+    d_from_x, d_from_h, (d_h, d_c) = cell.backward(g, y[1], (h, c))
     return d_from_x, d_from_x if d_from_h is None else d_from_h, jnp.broadcast_to(d_h, h.shape), d_c
 
 
-@rule(has_aux=True)
+class History(NamedTuple):
+    """For each step: what its cell saved, the state before it, and its `h` before a projection."""
+
+    saved: Array
+    h: Array
+    c: Array | None
+    shown: Array | None
+
+
+def _times(a: Array, weight: Array) -> Array:
+    """In the weight's dtype, summed in at least float32."""
+    return jnp.matmul(a.astype(weight.dtype), weight, preferred_element_type=widened(weight.dtype))
+
+
+@kernel
+def sequence_forward(
+    from_x: Array,
+    state: State,
+    w_hh: Array,
+    b_hh: Array | None,
+    w_hr: Array | None,
+    *,
+    cell: Cell,
+    reverse: bool,
+) -> tuple[Array, State, History]:
+    """Every step's `h`, and the last state. The state is carried in at least float32."""
+    dtype = from_x.dtype
+
+    def advance(state: State, from_x: Array) -> tuple[State, Any]:
+        from_h = _times(state[0], w_hh.T)
+        (shown, c), saved = cell.forward(
+            wide(from_x), from_h if b_hh is None else from_h + b_hh, state
+        )
+        h = shown if w_hr is None else _times(shown, w_hr.T)
+        history = History(
+            saved, state[0].astype(dtype), state[1], None if w_hr is None else shown.astype(dtype)
+        )
+        return (h, c), (h.astype(dtype), history)
+
+    last, (outputs, history) = lax.scan(advance, jax.tree.map(wide, state), from_x, reverse=reverse)
+    return outputs, last, history
+
+
+@kernel
+def sequence_backward(
+    g_outputs: Array,
+    g_last: State,
+    history: History,
+    w_hh: Array,
+    w_hr: Array | None,
+    *,
+    cell: Cell,
+    reverse: bool,
+) -> tuple[State, Array, Array | None, Array | None]:
+    """The cotangents of the first state, and of each `from_x`, `from_h` and projected `h`."""
+
+    def retreat(g_state: State, at_step: tuple[Array, History]) -> tuple[State, Any]:
+        g_h, (saved, h, c, _) = g_state[0] + at_step[0], at_step[1]
+        g_shown = g_h if w_hr is None else _times(g_h, w_hr)
+        d_from_x, d_from_h, (d_h, d_c) = cell.backward((g_shown, g_state[1]), saved, (wide(h), c))
+        d_h += _times(d_from_x if d_from_h is None else d_from_h, w_hh)
+        each = d_from_x, d_from_h, None if w_hr is None else g_h
+        return (d_h, d_c), jax.tree.map(lambda x: x.astype(w_hh.dtype), each)
+
+    first, (d_from_x, d_from_h, d_projected) = lax.scan(
+        retreat, jax.tree.map(wide, g_last), (g_outputs, history), reverse=not reverse
+    )
+    return first, d_from_x, d_from_h, d_projected
+
+
+@rule(has_aux=True, widen=False)
 def over_sequence(
     from_x: Array,
     h: Array,
@@ -103,53 +176,32 @@ def over_sequence(
     w_hh: Array,
     b_hh: Array | None,
     w_hr: Array | None,
-    *,
-    cell: Cell,
-    reverse: bool,
+    **static: Any,
 ) -> Any:
     """Every step's `h`, as `(time, batch, size)` like `from_x`, and the last state."""
-
-    def advance(state: State, from_x: Array) -> tuple[State, Any]:
-        from_h = state[0] @ w_hh.T
-        (shown, c), saved = cell.forward(from_x, from_h if b_hh is None else from_h + b_hh, state)
-        h = shown if w_hr is None else shown @ w_hr.T
-        return (h, c), (h, (saved, state[0], shown))
-
-    last, (outputs, by_products) = lax.scan(advance, (h, c), from_x, reverse=reverse)
-    return (outputs, last), by_products
+    outputs, last, history = sequence_forward(from_x, (h, c), w_hh, b_hh, w_hr, **static)
+    return (outputs, jax.tree.map(lambda x: x.astype(h.dtype), last)), history
 
 
 @over_sequence.backward
 def _(
     g: tuple[Array, State],
-    y: Any,
+    out: Any,
     from_x: Array,
     h: Array,
-    c: Array | None,
+    c: Any,
     w_hh: Array,
-    b_hh: Array | None,
-    w_hr: Array | None,
-    *,
-    cell: Cell,
-    reverse: bool,
+    b_hh: Any,
+    w_hr: Any,
+    **static: Any,
 ) -> Any:
-    (g_outputs, g_last), (_, (saved, previous, shown)) = g, y
-
-    def retreat(g_state: State, at_step: tuple[Array, Saved]) -> tuple[State, Any]:
-        g_h = g_state[0] + at_step[0]
-        g_shown = g_h if w_hr is None else g_h @ w_hr
-        d_from_x, d_from_h, (d_h, d_c) = cell.backward((g_shown, g_state[1]), at_step[1])
-        d_h += (d_from_x if d_from_h is None else d_from_h) @ w_hh
-        return (d_h, d_c), (d_from_x, d_from_h, g_h)
-
-    (d_h, d_c), (d_from_x, d_from_h, g_h) = lax.scan(
-        retreat, g_last, (g_outputs, saved), reverse=not reverse
-    )
+    history = out[1]
+    (d_h, d_c), d_from_x, d_from_h, g_h = sequence_backward(*g, history, w_hh, w_hr, **static)
     d_from_h = d_from_x if d_from_h is None else d_from_h
     # Each weight's gradient is one large product after the loop, not a thin one in every step.
-    d_w_hh = tensordot(d_from_h, previous, _OVER_STEPS_AND_BATCH)
-    d_w_hr = tensordot(g_h, shown, _OVER_STEPS_AND_BATCH)
-    return d_from_x, d_h, d_c, d_w_hh, d_from_h, d_w_hr
+    d_w_hh = tensordot(d_from_h, history.h, _OVER_STEPS_AND_BATCH)
+    d_w_hr = None if g_h is None else tensordot(g_h, history.shown, _OVER_STEPS_AND_BATCH)
+    return d_from_x, d_h, d_c, d_w_hh, sum_of_rows(d_from_h), d_w_hr
 
 
 @over_sequence.vmap

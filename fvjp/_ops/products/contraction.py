@@ -7,6 +7,7 @@ from typing import Any
 from jax import Array, lax
 
 from fvjp._core import (
+    DType,
     kernel,
     result_type,
     rule,
@@ -56,21 +57,37 @@ Axes = tuple[tuple[Labels, Labels], tuple[Labels, Labels]]
 
 
 @kernel
-def dot_product(a: Array, b: Array, *, axes: Axes) -> Array:
-    return lax.dot_general(a, b, axes, preferred_element_type=widened(a.dtype))
+def dot_product(a: Array, b: Array, bias: Array | None, *, axes: Axes, dtype: DType) -> Array:
+    """`lax.dot_general`, summed in at least float32, plus a bias along the last dim, in `dtype`."""
+    y = lax.dot_general(a, b, axes, preferred_element_type=widened(a.dtype))
+    return (y if bias is None else y + bias).astype(dtype)
 
 
-def _dot(a: Array, in_a: Labels, b: Array, in_b: Labels, out: Labels) -> Array:
-    """The contraction, in float32 for half precision. Each label is in two places or three."""
+def _dot(
+    a: Array,
+    in_a: Labels,
+    b: Array,
+    in_b: Labels,
+    out: Labels,
+    dtype: DType,
+    bias: Array | None = None,
+) -> Array:
+    """The contraction, with `bias` along `b`'s own dim. Each label is in two places or three."""
     batch = [label for label in out if label in in_a and label in in_b]
     inner = [label for label in in_a if label not in out]
     rows = [label for label in in_a if label not in in_b]
     columns = [label for label in in_b if label not in in_a]
-    if rows and columns and out.index(columns[0]) < out.index(rows[0]):
-        return _dot(b, in_b, a, in_a, out)  # This spares transposing the result.
+    if rows and columns and out.index(columns[0]) < out.index(rows[0]) and bias is None:
+        return _dot(b, in_b, a, in_a, out, dtype)  # This spares transposing the result.
     summed, paired = (((*map(in_a.index, g),), (*map(in_b.index, g),)) for g in (inner, batch))
-    y = dot_product(a, b, axes=(summed, paired))
+    y = dot_product(a, b, bias, axes=(summed, paired), dtype=dtype)
     return y.transpose([*map((batch + rows + columns).index, out)])
+
+
+@kernel
+def sum_of_rows(g: Array) -> Array:
+    """Over all dims but the last, in at least float32."""
+    return g.sum(range(g.ndim - 1), dtype=widened(g.dtype))
 
 
 def _scaled(x: Array, factor: Array | None) -> Array:
@@ -92,7 +109,10 @@ def _contract(
     labels: Signature,
 ) -> Array:
     in_a, in_b, in_bias, out = labels
-    y = _scaled(_dot(a, in_a, b, in_b, out), alpha)
+    is_layers = in_bias == tuple(label for label in in_b if label not in in_a) == out[-1:] != ()
+    if alpha is None and beta is None and (bias is None or is_layers):
+        return _dot(a, in_a, b, in_b, out, a.dtype, bias)
+    y = _scaled(_dot(a, in_a, b, in_b, out, widened(a.dtype)), alpha)
     if bias is not None:
         shape = [size if label in in_bias else 1 for label, size in zip(out, y.shape)]
         y += _scaled(bias.reshape(shape).astype(y.dtype), beta)
@@ -104,12 +124,15 @@ def _(
     g: Array, y: Array, a: Array, b: Array, bias: Any, alpha: Any, beta: Any, *, labels: Signature
 ) -> tuple[Array | None, ...]:
     in_a, in_b, in_bias, out = labels
-    to_a = _dot(g, out, b, in_b, in_a)
+    dtype = g.dtype if alpha is None else widened(g.dtype)
+    to_a = _dot(g, out, b, in_b, in_a, dtype)
     stretched = [dim for dim, label in enumerate(out) if label not in in_bias]
-    to_bias = g.sum(stretched, dtype=widened(g.dtype))
+    to_bias = (
+        sum_of_rows(g) if in_bias == out[-1:] != () else g.sum(stretched, dtype=widened(g.dtype))
+    )
     return (
         _scaled(to_a, alpha),
-        _scaled(_dot(g, out, a, in_a, in_b), alpha),
+        _scaled(_dot(g, out, a, in_a, in_b, dtype), alpha),
         _scaled(to_bias, beta),
         None if alpha is None else to_a * a,
         None if beta is None else to_bias * bias,

@@ -20,7 +20,6 @@ from fvjp._core import (
     op,
     require_at_most,
     rule,
-    widened,
 )
 from fvjp._ops.spatial.windows import (
     Sizes,
@@ -71,36 +70,40 @@ def winners(place: Array, window: Window) -> Array:
         taps_after = np.int32(math.prod(kernels(window[dim - 1 :])))
         tap = lax.rem(lax.div(place, taps_after), np.int32(slide.kernel))
         start = lax.broadcasted_iota(jnp.int32, place.shape, dim) * slide.stride - slide.before
-        # A window of nothing but -inf is won by its first entry, not by the padding before that.
-        first = jnp.maximum(start, start % slide.dilation)
-        index = index * slide.size + jnp.maximum(start + tap * slide.dilation, first)
+        index = index * slide.size + start + tap * slide.dilation
     return index
 
 
-@kernel
+@kernel(widen=True)
 def unpool(g: Array, place: Array, *, window: Window) -> Array:
     rows = (*g.shape[:2], math.prod(g.shape[2:]))
     x = _put(g.reshape(rows), winners(place, window).reshape(rows), math.prod(sizes(window)))
     return x.reshape(*g.shape[:2], *sizes(window))
 
 
-@rule(widen=False, batch=(0,))
-def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
+@kernel
+def max_pool_forward(x: Array, *, window: Window) -> tuple[Array, Array]:
     """For small windows: the maxima, and each winner's place in its window, in one byte."""
     reads = list(read_taps(x, window, _lowest(x)))
     y = reduce(larger, reads)
-    # Arithmetic, since a chain of selects becomes branches that random data mispredicts. Earlier
-    # maxima rank higher, and above them later NaNs.
+    are_inside = read_taps(jnp.ones(sizes(window), bool), window, False)
+    # Earlier maxima rank higher, and above them later NaNs. Padding never wins.
     ranks = [
-        (read == y) * np.int32(len(reads) - tap) + jnp.isnan(read) * np.int32(len(reads) + tap)
-        for tap, read in enumerate(reads)
+        ((read == y) & inside) * np.int32(len(reads) - tap)
+        + jnp.isnan(read) * np.int32(len(reads) + tap)
+        for tap, (read, inside) in enumerate(zip(reads, are_inside))
     ]
     return y, abs(reduce(jnp.maximum, ranks) - len(reads)).astype(jnp.int8)
 
 
+@rule(widen=False, batch=(0,))
+def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
+    return max_pool_forward(x, window=window)
+
+
 @_max_pool.backward
 def _(g: tuple[Array, None], y: tuple[Array, Array], x: Array, *, window: Window) -> Array:
-    return unpool(g[0].astype(widened(x.dtype)), y[1], window=window)
+    return unpool(g[0], y[1], window=window)
 
 
 @rule

@@ -1,0 +1,65 @@
+"""Which kernels have a body in `fvjp._backends.native`, which is imported when one is needed."""
+
+import math
+from importlib import import_module
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fvjp._core import is_floating
+from fvjp._core.kernel import KERNELS
+from fvjp._jax.versions import has_known_ffi
+from fvjp._ops.products.contraction import Axes
+
+_SMALLEST = 1 << 12
+"""Entries of a call's largest array. Below, the formula takes microseconds and needs no Numba."""
+
+_MODULES = {
+    "attention.forward": "attention_forward",
+    "attention.backward": "attention_backward",
+    "images.convolution": "correlate correlate_transposed filter_gradient",
+    "norms.bodies": "standardize_forward standardize_backward",
+    "images.pooling": "max_pool_forward unpool",
+    "products": "dot_product sum_of_rows",
+    "random": "draw_bools",
+    "recurrent": "sequence_forward sequence_backward",
+    "softmax": "softmax_forward softmax_backward log_softmax_forward log_softmax_backward "
+    "split_logsumexp cross_entropy_forward cross_entropy_backward",
+    "sorting": "stable_order",
+}
+_ON_INTEGERS = ("random", "sorting")
+
+_FEWEST_PRODUCTS = 1 << 21
+"""XLA's own float32 matrix product is as fast below this, and does not have to be compiled."""
+
+
+def _is_large_product(a: Any, b: Any, bias: Any, *, axes: Axes, dtype: Any) -> bool:
+    shared = math.prod(a.shape[dim] for dims, _ in axes for dim in dims)
+    return a.dtype != jnp.float32 or a.size * b.size >= _FEWEST_PRODUCTS * shared
+
+
+_PAYS = {"dot_product": _is_large_product}
+
+
+def _implement(module: str, name: str) -> None:
+    def takes(*args: Any, **static: Any) -> bool:
+        arrays = jax.tree.leaves(args)
+        floats = [x.dtype for x in arrays if is_floating(x.dtype)]
+        return (
+            (bool(floats) or module in _ON_INTEGERS)
+            and all(dtype in (jnp.float32, jnp.bfloat16, jnp.float16) for dtype in floats)
+            and all(x.size for x in arrays)
+            and has_known_ffi()
+        )
+
+    @KERNELS[name].implement("cpu", when=takes, pays=_PAYS.get(name), min_size=_SMALLEST)
+    def _(*args: Any, **static: Any) -> Any:
+        if not import_module("fvjp._backends.native.runtime.machine").IS_SUPPORTED:
+            return NotImplemented
+        return getattr(import_module(f"fvjp._backends.native.{module}"), name)(*args, **static)
+
+
+for _module, _names in _MODULES.items():
+    for _name in _names.split():
+        _implement(_module, _name)

@@ -1,0 +1,1 @@
+"""The loops that slide a window over images."""

@@ -1,0 +1,116 @@
+"""Filters between PyTorch's layout and the panels that a convolution multiplies by."""
+
+from jax import Array
+
+from fvjp._backends.native.multiplying import (
+    PANEL,
+    ceiling,
+    numbers_per_word,
+    word_dtype,
+)
+from fvjp._backends.native.runtime import (
+    LANES,
+    Buffer,
+    Result,
+    Scratch,
+    Task,
+    blocks,
+    floats,
+    load,
+    load_words,
+    native,
+    per_word,
+    share,
+    store,
+    tasks_for,
+    transpose_block,
+)
+from fvjp._core import DType
+
+_CHANNELS_AT_ONCE = 32
+"""Of a panel's, that one task transposes. With nine taps they stay in the second cache."""
+
+
+@native(w="groups outputs entries", panels="groups panels taps words width")
+def _pack(task: Task, w: Buffer, panels: Buffer, turned: Buffer) -> None:
+    """A panel's columns are outputs, and its words are channels."""
+    _, count, taps, depth, _ = panels.shape
+    channels, pair = depth * per_word(panels), per_word(panels)
+    rest, chunk = divmod(task.number, blocks(channels, _CHANNELS_AT_ONCE))
+    group, panel = divmod(rest, count)
+    first, last = chunk * _CHANNELS_AT_ONCE, min((chunk + 1) * _CHANNELS_AT_ONCE, channels)
+    filters = w[group][panel * PANEL : (panel + 1) * PANEL]
+    for o in range(0, len(filters), LANES):
+        for i in range(0, (last - first) * taps, LANES):
+            transpose_block(filters[o:], first * taps + i, turned[i:], o)
+    for tap in range(taps):
+        for c in range(0, last - first, pair):
+            upper, lower = turned[c * taps + tap], turned[(c + pair - 1) * taps + tap]
+            target = panels[group, panel, tap, (first + c) // pair]
+            for o in range(0, len(filters), LANES):
+                store(target, o, load_words(panels, upper, lower, o))
+
+
+@native(
+    w="groups outputs channels taps",
+    panels="groups panels taps words width",
+    turned="two taps channels",
+)
+def _pack_transposed(task: Task, w: Buffer, panels: Buffer, turned: Buffer) -> None:
+    """A panel's columns are channels, and its words are outputs."""
+    groups, _, channels, taps = w.shape
+    depth, pair = panels.shape[3], per_word(panels)
+    for number in range(*share(task, groups * depth)):
+        group, word = divmod(number, depth)
+        for half in range(pair):
+            for c in range(0, channels, LANES):
+                for tap in range(0, taps, LANES):
+                    transpose_block(w[group, word * pair + half][c:], tap, turned[half][tap:], c)
+        for tap in range(taps):
+            for c in range(0, channels, LANES):
+                found = load_words(panels, turned[0, tap], turned[1, tap], c)
+                store(panels[group, c // PANEL, tap, word], c % PANEL, found)
+
+
+def packed(w: Array, transposed: bool) -> Array:
+    """From `[groups, outputs, channels, taps]` to `[groups, panels, taps, words, PANEL]`."""
+    groups, outputs, channels, taps = w.shape
+    columns, depth = (channels, outputs) if transposed else (outputs, channels)
+    shape = groups, ceiling(columns, PANEL), taps, depth // numbers_per_word(w.dtype), PANEL
+    panels = Result(shape, word_dtype(w.dtype))
+    if transposed:
+        tasks = tasks_for(w.size, groups * shape[3])
+        return _pack_transposed(w, panels, Scratch((2, taps, channels)), tasks=tasks)
+    tasks = groups * shape[1] * ceiling(channels, _CHANNELS_AT_ONCE)
+    turned = Scratch((min(_CHANNELS_AT_ONCE, channels) * taps, PANEL))
+    return _pack(w.reshape(groups, outputs, -1), panels, turned, tasks=tasks)
+
+
+@native(sums="groups parts taps channels outputs", w="groups outputs entries")
+def _unpack(task: Task, sums: Buffer, w: Buffer, ordered: Buffer) -> None:
+    _, parts, taps, channels, outputs = sums.shape
+    rest, chunk = divmod(task.number, blocks(channels, _CHANNELS_AT_ONCE))
+    group, panel = divmod(rest, blocks(outputs, PANEL))
+    first, last = chunk * _CHANNELS_AT_ONCE, min((chunk + 1) * _CHANNELS_AT_ONCE, channels)
+    filters = w[group][panel * PANEL : (panel + 1) * PANEL]
+    for tap in range(taps):
+        for c in range(first, last):
+            for o in range(0, len(filters), LANES):
+                whole = floats(0)
+                for part in range(parts):
+                    whole += load(sums[group, part, tap, c], panel * PANEL + o)
+                store(ordered[(c - first) * taps + tap], o, whole)
+    for o in range(0, len(filters), LANES):
+        for i in range(0, (last - first) * taps, LANES):
+            transpose_block(ordered[i:], o, filters[o:], first * taps + i)
+
+
+def unpacked(sums: Array, dtype: DType) -> Array:
+    """Adds `[groups, parts, taps, channels, outputs]` up as `[groups, outputs, entries]`."""
+    groups, _, taps, channels, outputs = sums.shape
+    return _unpack(
+        sums,
+        Result((groups, outputs, channels * taps), dtype),
+        Scratch((min(_CHANNELS_AT_ONCE, channels) * taps, PANEL)),
+        tasks=groups * ceiling(outputs, PANEL) * ceiling(channels, _CHANNELS_AT_ONCE),
+    )

@@ -1,0 +1,119 @@
+"""Norms of images that lie channels last.
+
+The loops only sum. XLA computes the entries, so it can fuse them with an activation and a residual.
+"""
+
+import numpy as np
+from jax import Array
+
+from fvjp._backends.cpu.fusion import unshared
+from fvjp._backends.native.functions import fill
+from fvjp._backends.native.norms.channels import Channels
+from fvjp._backends.native.norms.moments import MOST_PARTS, record, statistics_for
+from fvjp._backends.native.runtime import (
+    LANES,
+    Buffer,
+    Result,
+    Task,
+    as_doubles,
+    doubles,
+    floats,
+    load,
+    native,
+    share,
+    store,
+    tasks_for,
+    viewed,
+)
+from fvjp._ops.layers.standardize import Statistics
+
+_ROWS_AT_ONCE = 8
+"""Rows whose columns are summed in registers. More would outrun the processor's prefetching."""
+
+
+@native(x="examples rows n", parts="examples parts two twice_n")
+def _column_moments(task: Task, x: Buffer, parts: Buffer) -> None:
+    """The sums of each column's deviations from its first entry, and of their squares."""
+    example, part = divmod(task.number, parts.shape[1])
+    rows, found = x[example], as_doubles(parts[example, part])
+    first, last = share(Task(part, parts.shape[1]), len(rows))
+    fill(viewed(found), 0.0)
+    for start in range(first, last, _ROWS_AT_ONCE):
+        for i in range(0, rows.shape[1], LANES):
+            origin, sums, squares = doubles(load(rows[0], i)), load(found[0], i), load(found[1], i)
+            for r in range(start, min(start + _ROWS_AT_ONCE, last)):
+                deviation = doubles(load(rows[r], i)) - origin
+                sums += deviation
+                squares += deviation * deviation
+            store(found[0], i, sums)
+            store(found[1], i, squares)
+
+
+@native(x="examples rows n", parts="examples parts two twice_n", found="groups")
+def _column_statistics(task: Task, x: Buffer, parts: Buffer, found: Statistics, eps: float) -> None:
+    examples, rows, n = x.shape
+    moments, inner = as_doubles(parts), examples * n // len(found.var)
+    for group in range(*share(task, len(found.var))):
+        example, first = divmod(group * inner, n)
+        origin, shift, square = x[example, 0, first], 0.0, 0.0
+        for column in range(first, first + inner):
+            sums, squares, gap = 0.0, 0.0, np.float64(x[example, 0, column]) - origin
+            for part in range(parts.shape[1]):
+                sums += moments[example, part, 0, column]
+                squares += moments[example, part, 1, column]
+            shift += sums / rows + gap
+            square += squares / rows + gap * (2 * sums / rows + gap)
+        record(found, group, origin, shift / inner, square / inner, eps)
+
+
+@native(g="examples rows n", x="examples rows n", found="examples n", parts="examples parts two n")
+def _column_products(task: Task, g: Buffer, x: Buffer, found: Statistics, parts: Buffer) -> None:
+    """Each column's `Σ g·normal` and `Σ g`."""
+    example, part = divmod(task.number, parts.shape[1])
+    rows, cotangents, sums = x[example], g[example], parts[example, part]
+    first, last = share(Task(part, parts.shape[1]), len(rows))
+    fill(viewed(sums), 0.0)
+    for start in range(first, last, _ROWS_AT_ONCE):
+        for i in range(0, rows.shape[1], LANES):
+            pivot, rest = load(found.pivot[example], i), load(found.rest[example], i)
+            scale, plain, products = load(found.scale[example], i), floats(0), floats(0)
+            for r in range(start, min(start + _ROWS_AT_ONCE, last)):
+                plain += load(cotangents[r], i)
+                products += load(cotangents[r], i) * (((load(rows[r], i) - pivot) - rest) * scale)
+            store(sums[0], i, load(sums[0], i) + products)
+            store(sums[1], i, load(sums[1], i) + plain)
+
+
+def _parts_of(columns: Array) -> int:
+    return tasks_for(columns[0].size, columns.shape[1], MOST_PARTS)
+
+
+def forward(
+    x: Array, gain: Array, shift: Array, eps: float, channels: Channels
+) -> tuple[Array, list[Array]]:
+    columns = channels.as_columns(x)
+    (examples, _, n), parts = columns.shape, _parts_of(columns)
+    room = Result((examples, parts, 2, 2 * n), np.uint32)
+    moments = _column_moments(columns, room, tasks=examples * parts)
+    statistics = statistics_for(examples * channels.groups)
+    found = _column_statistics(columns, moments, statistics, eps, tasks=1)
+    pivot, rest, scale = map(channels.per_column, found[:3])
+    y = ((columns - pivot) - rest) * (scale * gain.ravel()) + shift.ravel()
+    return channels.from_columns(y, x), found
+
+
+def backward(
+    g: Array, x: Array, found: Statistics, gain: Array, channels: Channels
+) -> tuple[Array, Array]:
+    cotangents, x = channels.as_columns(g), channels.as_columns(x)
+    (examples, rows, n), parts = x.shape, _parts_of(x)
+    found = Statistics(*map(channels.per_column, found))
+    by_column, room = Statistics(*(each[:, 0] for each in found)), Result((examples, parts, 2, n))
+    sums = _column_products(cotangents, x, by_column, room, tasks=examples * parts)
+    sums = sums.sum(1).swapaxes(0, 1)
+    means = (sums.reshape(2, examples, *gain.shape) * gain).sum(-1) / (rows * channels.inner)
+    along, mean = map(channels.per_column, means)
+    x, pivot, rest, scale = unshared("backward", x, *found[:3])
+    centred = cotangents * gain.ravel().astype(scale.dtype) - mean
+    dx = (centred - ((x - pivot) - rest) * scale * along) * scale
+    return channels.from_columns(dx, g), sums

@@ -1,0 +1,228 @@
+"""Matrix products, whichever way their factors lie, with the bias and the rounding in one pass."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fvjp._backends.native.functions import fill
+from fvjp._backends.native.multiplying import (
+    CACHED_WORDS,
+    PANEL,
+    ceiling,
+    factor_dtype,
+    multiply_columns,
+    multiply_rows,
+    numbers_per_word,
+    pack_columns,
+    pack_left,
+    pack_rows,
+    rounded_up,
+    staggered,
+    strip,
+    word_dtype,
+)
+from fvjp._backends.native.runtime import (
+    LANES,
+    THREADS,
+    TILE_ROWS,
+    Buffer,
+    Result,
+    Scratch,
+    Task,
+    as_words,
+    blocks,
+    floats,
+    load,
+    native,
+    per_word,
+    share,
+    store,
+    tasks_for,
+)
+from fvjp._core import DType, Shape
+from fvjp._ops.products.contraction import Axes
+
+_TASK_PRODUCTS = 1 << 21
+"""Multiplications that take about as long as another thread takes to wake."""
+
+_TASKS = 16
+"""Enough to keep the threads of a small machine equally busy."""
+
+_LONGEST_RUN = 768
+"""Words that a tile goes through at once. The left factor's rows then stay in the first cache."""
+
+_FEWEST_ROWS = 4
+"""In float32, XLA multiplies fewer by the right factor in less time than it takes to pack it."""
+
+
+class Plan(NamedTuple):
+    """How the factors lie, and a task's block. Split sums have `parts` results, to be added."""
+
+    left_by_rows: bool
+    right_by_rows: bool
+    rows: int
+    columns: int
+    depth: int
+    parts: int
+
+
+def even_blocks(size: int, most: int, unit: int) -> int:
+    """The size, in whole units, of equal blocks of about `most` at most."""
+    return rounded_up(ceiling(size, ceiling(size, max(most, 1))), unit)
+
+
+def plan_product(batch: int, m: int, n: int, k: int, per_word: int, left_by_rows: bool) -> Plan:
+    """Blocks of `m` rows and `n` columns for a sum over `k`."""
+    words = ceiling(k, per_word)
+    depth = even_blocks(
+        words, _LONGEST_RUN if left_by_rows and words <= _LONGEST_RUN else 256, LANES
+    )
+    columns = even_blocks(n, min(CACHED_WORDS // depth, 256 if depth < words else 512), PANEL)
+    # Unfinished sums share the cache with the packed factors.
+    rows = even_blocks(
+        m, 2048 if depth >= words and left_by_rows else CACHED_WORDS // columns, TILE_ROWS
+    )
+    wanted = max(min(batch * m * n * words // _TASK_PRODUCTS, max(_TASKS, 2 * THREADS)), 1)
+
+    def tasks() -> int:
+        return batch * ceiling(m, rows) * ceiling(n, columns)
+
+    parts = 1
+    if words > 4 * (m + n):
+        parts = max(min(min(wanted, _TASKS) // tasks(), words // depth), 1)
+    while tasks() * parts < wanted and (rows > 16 * TILE_ROWS or columns > PANEL):
+        if columns > PANEL and (left_by_rows or columns > rows or rows <= 16 * TILE_ROWS):
+            columns = even_blocks(n, rounded_up(columns // 2, PANEL), PANEL)
+        else:
+            rows = even_blocks(m, rows // 2, TILE_ROWS)
+    return Plan(left_by_rows, False, rows, columns, depth * per_word, parts)
+
+
+@native(a="batch a_rows a_columns", b="batch b_rows b_columns", bias="n", c="batch parts m n")
+def _multiply(
+    task: Task,
+    a: Buffer,
+    b: Buffer,
+    bias: Buffer,
+    c: Buffer,
+    left: Buffer,
+    panels: Buffer,
+    sums: Buffer,
+    plan: Plan,
+) -> None:
+    _, _, m, n = c.shape
+    k = a.shape[2] if plan.left_by_rows else a.shape[1]
+    rest, across = divmod(task.number, blocks(n, plan.columns))
+    rest, down = divmod(rest, blocks(m, plan.rows))
+    batch, part = divmod(rest, plan.parts)
+    top, column = down * plan.rows, across * plan.columns
+    height, width = min(plan.rows, m - top), min(plan.columns, n - column)
+    first, last = share(Task(part, plan.parts), blocks(k, plan.depth))
+    for run in range(first, last):
+        start, stop = run * plan.depth, min((run + 1) * plan.depth, k)
+        count = blocks(stop - start, per_word(panels))
+        if plan.right_by_rows:
+            pack_rows(b[batch][start:stop], column, width, panels)
+        else:
+            pack_columns(
+                as_words(b[batch][column : column + width]),
+                start // per_word(panels),
+                count,
+                panels,
+            )
+        if not plan.left_by_rows:
+            pack_left(a[batch][start:stop], top, height, left)
+        for i in range(0, height, TILE_ROWS):
+            tiles = sums[i:] if last - first > 1 else sums
+            rows = strip(
+                a[batch], top + i if plan.left_by_rows else 0, start if plan.left_by_rows else 0
+            )
+            for j in range(0, width, PANEL):
+                panel = panels[j // PANEL][:count]
+                if plan.left_by_rows:
+                    multiply_rows(tiles, j, width - j, run == first, rows, panel)
+                else:
+                    multiply_columns(tiles, j, width - j, run == first, left, i, panel)
+            if run == last - 1:
+                for row in range(min(TILE_ROWS, height - i)):
+                    target = c[batch, part, top + i + row]
+                    for j in range(0, width, LANES):
+                        store(target, column + j, load(tiles[row], j) + load(bias, column + j))
+
+
+def multiply(
+    a: Array, b: Array, bias: Array | None, left_by_rows: bool, right_by_rows: bool, dtype: DType
+) -> Array:
+    """`a` is `[batch, m, k]` by rows, or else `[batch, k, m]`. `b` is `[batch, k, n]` by rows."""
+    (m, k), n = a.shape[1:][:: 1 if left_by_rows else -1], b.shape[2 if right_by_rows else 1]
+    a, b, pair = (
+        a.astype(factor_dtype(a.dtype)),
+        b.astype(factor_dtype(a.dtype)),
+        numbers_per_word(a.dtype),
+    )
+    if k % pair and (left_by_rows or not right_by_rows):
+        # A pair of neighbours in a row would reach into the next row. The odd term goes apart.
+        a, b = (
+            jnp.pad(x, ((0, 0), (0, 0), (0, 1))) if is_last else x
+            for x, is_last in ((a, left_by_rows), (b, not right_by_rows))
+        )
+    plan = plan_product(len(a), m, n, k, pair, left_by_rows)._replace(right_by_rows=right_by_rows)
+    word, depth, is_split = word_dtype(a.dtype), plan.depth // pair, plan.parts > 1
+    found = _multiply(
+        a,
+        b,
+        jnp.zeros(n, a.dtype) if bias is None or is_split else bias,
+        Result((len(a), plan.parts, m, n), np.float32 if is_split else dtype),
+        Scratch((0 if left_by_rows else depth, staggered(plan.rows)), word),
+        Scratch((plan.columns // PANEL, depth, PANEL), word),
+        Scratch((plan.rows if k > plan.depth else TILE_ROWS, plan.columns + LANES)),
+        plan,
+        tasks=len(a) * plan.parts * ceiling(m, plan.rows) * ceiling(n, plan.columns),
+    )
+    if not is_split:
+        return found[:, 0]
+    return (found.sum(1) if bias is None else found.sum(1) + bias).astype(dtype)
+
+
+def _as_matrices(x: Array, inner: Shape, batch: Shape) -> tuple[Array, bool, Shape]:
+    """`x` with three dims, whether the last is the one that is summed, and its other sizes."""
+    free = tuple(dim for dim in range(x.ndim) if dim not in inner + batch)
+    ends_inner = x.ndim - 1 in inner
+    groups = (batch, free, inner) if ends_inner else (batch, inner, free)
+    moved = x.transpose([dim for group in groups for dim in group])
+    shape = [math.prod(x.shape[dim] for dim in group) for group in groups]
+    return moved.reshape(shape), ends_inner, tuple(x.shape[dim] for dim in free)
+
+
+def dot_product(a: Array, b: Array, bias: Array | None, *, axes: Axes, dtype: DType) -> Any:
+    (a_inner, b_inner), (a_batch, b_batch) = axes
+    left, left_by_rows, rows = _as_matrices(a, a_inner, a_batch)
+    right, ends_inner, columns = _as_matrices(b, b_inner, b_batch)
+    fewest = min(math.prod(rows), math.prod(columns), math.prod(a.shape[dim] for dim in a_inner))
+    if fewest < _FEWEST_ROWS and (
+        a.dtype == np.float32 or math.prod(columns) < _FEWEST_ROWS or not a_inner
+    ):
+        return NotImplemented
+    found = multiply(left, right, bias, left_by_rows, not ends_inner, dtype)
+    return found.reshape(*(a.shape[dim] for dim in a_batch), *rows, *columns)
+
+
+@native(g="rows n", parts="tasks n")
+def _sum_rows(task: Task, g: Buffer, parts: Buffer) -> None:
+    sums, (first, last) = parts[task.number], share(task, len(g))
+    fill(sums, 0.0)
+    for start in range(first, last, 8):
+        for i in range(0, len(sums), LANES):
+            run = floats(0)
+            for r in range(start, min(start + 8, last)):
+                run += load(g[r], i)
+            store(sums, i, load(sums, i) + run)
+
+
+def sum_of_rows(g: Array) -> Array:
+    rows = g.reshape(-1, g.shape[-1])
+    tasks = tasks_for(g.size, len(rows), _TASKS)
+    return _sum_rows(rows, Result((tasks, g.shape[-1])), tasks=tasks).sum(0)

@@ -1,0 +1,39 @@
+"""What a loop's author needs. Pointers, LLVM, XLA's call frame and the cache stay in here."""
+
+# ruff: noqa: F401
+
+from typing import Any, TypeAlias
+
+from fvjp._backends.native.runtime.buffers import as_doubles, as_words, per_word, viewed
+from fvjp._backends.native.runtime.launch import (
+    THREADS,
+    Result,
+    Scratch,
+    Task,
+    blocks,
+    like,
+    native,
+    share,
+    tasks_for,
+)
+from fvjp._backends.native.runtime.machine import LANES, MULTIPLIES_PAIRS, TILE_ROWS, TILE_VECTORS
+from fvjp._backends.native.runtime.primitives import compiled
+from fvjp._backends.native.runtime.tiles import add_outer, load_tile, store_tile, zero_tile
+from fvjp._backends.native.runtime.vectors import (
+    doubles,
+    floats,
+    highest,
+    integers,
+    lanes,
+    load,
+    load_words,
+    reinterpreted,
+    store,
+    total,
+    transpose_block,
+    where,
+    words,
+)
+
+Buffer: TypeAlias = Any
+Vector: TypeAlias = Any

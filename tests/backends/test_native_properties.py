@@ -1,0 +1,151 @@
+"""The native loops equal their formulas at sizes 0 and 1, and around the vector and tile widths.
+
+`make test-native` runs these with every access checked against its buffer's bounds.
+"""
+
+import jax
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fvjp._core.kernel import bodies_of
+from fvjp._samples.sample import KEY, Sample, between, integers, mask, normal
+from tests.backends.comparing import TOLERANCES, assert_agree, forward_and_backward
+
+pytestmark = pytest.mark.native
+
+EDGES = st.sampled_from([1, 2, 5, 6, 7, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65, 97, 129])
+FEW, BATCH, FLAG = st.integers(1, 3), st.sampled_from([1, 2, 3, 7, 0]), st.booleans()
+LONG = st.sampled_from([255, 257, 769, 1537, 2049])
+
+
+@st.composite
+def products(draw):
+    m, n, k = draw(st.permutations([draw(EDGES | st.just(0)), draw(EDGES), draw(EDGES | LONG)]))
+    if draw(FLAG):
+        return Sample("linear", normal(m, k), normal(n, k), normal(n))
+    batch = draw(FEW)
+    return Sample("matmul", normal(batch, m, k), normal(batch, k, n))
+
+
+@st.composite
+def windows(draw, rank):
+    """Sizes, kernels, strides, paddings and dilations."""
+    each = []
+    for _ in range(rank):
+        kernel, stride, dilation = draw(st.integers(1, 4)), draw(FEW), draw(st.integers(1, 2))
+        size = dilation * (kernel - 1) + draw(st.integers(1, 70 // rank**2))
+        each.append((size, kernel, stride, draw(st.integers(0, kernel // 2)), dilation))
+    return tuple(zip(*each))
+
+
+@st.composite
+def convolutions(draw):
+    rank = draw(FEW)
+    sizes, kernels, strides, paddings, dilations = draw(windows(rank))
+    ins, outs, groups = draw(
+        st.tuples(EDGES, EDGES, FEW) | st.tuples(st.just(1), st.just(1), EDGES)
+    )
+    x, w = normal(draw(BATCH), groups * ins, *sizes), normal(groups * outs, ins, *kernels)
+    return Sample(f"conv{rank}d", x, w, None, strides, paddings, dilations, groups)
+
+
+@st.composite
+def pools(draw):
+    rank = draw(st.integers(1, 2))
+    sizes, *options = draw(windows(rank))
+    x = normal(draw(BATCH), draw(EDGES), *sizes)
+    return Sample(f"max_pool{rank}d", x, *options, draw(FLAG))
+
+
+@st.composite
+def norms(draw):
+    batch, groups, inner, n = draw(BATCH), draw(EDGES), draw(FEW), draw(EDGES) + 2
+    channels = groups * inner
+    x, affine = normal(batch, channels, n), (normal(channels), normal(channels))
+    return draw(
+        st.sampled_from(
+            [
+                Sample("layer_norm", x, (n,), normal(n), normal(n)),
+                Sample("rms_norm", x, (channels, n)),
+                Sample("group_norm", x, groups, *affine),
+                Sample("batch_norm", x, None, None, *affine, True),
+                Sample("instance_norm", x, None, None, *affine),
+            ]
+        )
+    )
+
+
+@st.composite
+def rows(draw):
+    count, n = draw(BATCH), draw(EDGES | LONG)
+    x, name = (
+        normal(count, n),
+        draw(st.sampled_from(["softmax", "log_softmax", "logsumexp", "sort"])),
+    )
+    others = (
+        Sample("cross_entropy", x, integers(n, count), reduction="none"),
+        Sample("dropout", x, key=KEY),
+    )
+    return draw(st.sampled_from([Sample(name, x, 1)] * 3 + [*others]))
+
+
+@st.composite
+def attention(draw):
+    batch, heads, group, length, keys = (
+        draw(BATCH),
+        draw(FEW),
+        draw(FEW),
+        draw(EDGES),
+        draw(EDGES | st.just(257)),
+    )
+    size, width = draw(EDGES), draw(EDGES)
+    q, k, v = (
+        normal(batch, heads * group, length, size),
+        normal(batch, heads, keys, size),
+        normal(batch, heads, keys, width),
+    )
+    masking = draw(
+        st.sampled_from(
+            [
+                {},
+                {"is_causal": True},
+                {"attn_mask": mask(batch, 1, 1, keys)},
+                {"attn_mask": normal(length, keys)},
+            ]
+        )
+    )
+    options = {
+        "dropout_p": draw(st.sampled_from([0.0, 0.3])),
+        "dropout_key": KEY,
+        "enable_gqa": True,
+    }
+    return Sample("scaled_dot_product_attention", q, k, v, **masking, **options)
+
+
+@st.composite
+def sequences(draw):
+    name, gates = draw(st.sampled_from([("lstm", 4), ("gru", 3)]))
+    batch, size = draw(EDGES), draw(EDGES)
+    weights = [between(-0.2, 0.2, gates * size, *shape) for shape in [(3,), (size,), (), ()] * 2]
+    h = normal(2, batch, size)
+    state = (h, h) if name == "lstm" else h
+    return Sample(
+        name, normal(draw(FEW), batch, 3), state, weights, True, 1, 0.0, False, True, False
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "family",
+    [products, convolutions, pools, norms, rows, attention, sequences],
+    ids=lambda f: f.__name__,
+)
+@settings(max_examples=24)
+@given(data=st.data())
+def test_the_loops_equal_their_formulas(family, dtype, data):
+    case, results = data.draw(family()), []
+    for platform in ("cpu", None):
+        with bodies_of(platform):
+            results.append(jax.jit(forward_and_backward(case, dtype))(case.arrays(dtype)))
+    assert_agree(*results, TOLERANCES[dtype], repr(case))
