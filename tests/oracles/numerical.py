@@ -20,6 +20,11 @@ def _as_tensor(predicate):
     return lambda *args, **kwargs: torch.tensor(predicate(*args, **kwargs))
 
 
+def nextafter(input, other):
+    """PyTorch's own has no gradient where the two are equal."""
+    return torch.where(input == other, input, torch.nextafter(input, other))
+
+
 def heaviside(input, values):
     step = torch.heaviside(input.detach(), values.detach())
     return torch.where(input == 0, values, step)
@@ -137,7 +142,7 @@ ORACLES = {
     ),
     "empty": torch.zeros,
     "empty_like": torch.zeros_like,
-    **{f.__name__: f for f in (floor_divide, float_power, heaviside)},
+    **{f.__name__: f for f in (floor_divide, float_power, heaviside, nextafter)},
     **{f.__name__: f for f in (index_copy, index_fill, index_reduce)},
     "Tensor.put": put,
     "slice_scatter": _assigning(torch.ops.aten.slice.Tensor),

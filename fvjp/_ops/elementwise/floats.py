@@ -46,14 +46,14 @@ def _nextafter(a: Array, b: Array) -> Array:
 
 @_nextafter.backward
 def _(g: Array, y: Array, a: Array, b: Array) -> tuple[Array, None]:
-    return jnp.where(a == b, 0, g), None
+    return g, None
 
 
 @op
 def nextafter(input: Array, other: Array) -> Array:
     """The float next to `input` in the direction of `other`.
 
-    Backward: as in PyTorch, `g` to `input` where the two differ, and 0 to `other`.
+    Backward: `g` to `input`, also where the two are equal and PyTorch has 0. `other` gets 0.
     """
     a, b = joined(input=input, other=other)
     require_floating(input=a)

@@ -73,14 +73,14 @@ def _middle(x: Array, dim: int, skips_nan: bool) -> Array:
 
 
 @rule
-def _shared_entry(x: Array, position: Array) -> Array:
-    return x[position]
+def _median_of_all(x: Array, *, skips_nan: bool) -> Array:
+    return x[_middle(x, 0, skips_nan)[0]]
 
 
-@_shared_entry.backward
-def _(g: Array, y: Array, x: Array, position: Array) -> tuple[Array, None]:
+@_median_of_all.backward
+def _(g: Array, y: Array, x: Array, *, skips_nan: bool) -> Array:
     is_equal = jnp.where(jnp.isnan(y), jnp.isnan(x), x == y)
-    return jnp.where(is_equal, g / is_equal.sum(), 0), None
+    return jnp.where(is_equal, g / is_equal.sum(), 0)
 
 
 def _median(input: Array, dim: int | None, keepdim: bool, skips_nan: bool) -> Array | Selected:
@@ -93,8 +93,7 @@ def _median(input: Array, dim: int | None, keepdim: bool, skips_nan: bool) -> Ar
     if input.size == 0 and is_floating(input.dtype):
         return input.sum() + jnp.nan
     filled_dims(input, None)
-    x = ravel(input)
-    return _shared_entry(x, _middle(x, 0, skips_nan)[0])
+    return _median_of_all(ravel(input), skips_nan=skips_nan)
 
 
 _VARIANTS: Variants = [({"dim": NoneType}, Array), ({"dim": int}, Selected), ({}, Any)]

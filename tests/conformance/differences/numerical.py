@@ -27,6 +27,12 @@ class _Polygamma(torch.autograd.Function):
 
 TABLE = [
     Difference(
+        "`nextafter` of equal numbers",
+        "Its slope is 1 there, as everywhere; PyTorch's is 0.",
+        _samples_of("nextafter"),
+        spelled,
+    ),
+    Difference(
         "the trigamma function's poles",
         "It is infinite at the negative whole numbers; PyTorch's is about 1e30.",
         _samples_of("digamma", "polygamma"),
