@@ -59,6 +59,7 @@ CASES = [
     Sample("cumprod", between(0.25, 1.75, 19, 37), 1),
     Sample("cumprod", between(0.25, 1.75, 37, 3), 0),
     Sample("sort", normal(5, 37), 1, True),
+    Sample("median", normal(2311, 2), 0),
     Sample("topk", normal(3, 701), 3),
     Sample("topk", normal(3, 37), 12, largest=False),
     _conv((5, 3, 19, 18), (4, 3, 3, 2), (2, 3), (1, 2), (1, 2)),

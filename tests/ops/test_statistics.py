@@ -21,6 +21,14 @@ def test_the_entries_that_equal_the_median_share_its_gradient():
     assert jax.jit(fvjp.median)(T([-(2**31), 1, 2])).item() == -(2**31)
 
 
+def test_the_ranks_of_a_long_row_are_those_of_a_stable_sort():
+    x = np.random.default_rng(0).integers(-40, 40, 70001).astype("f4") ** 5
+    order = np.argsort(x, kind="stable")
+    slope = jax.grad(lambda x: fvjp.quantile(x, 0.250005))(x)
+    assert fvjp.kthvalue(x, 70001).indices == order[-1]
+    assert np.flatnonzero(slope).tolist() == sorted(order[17500:17502])
+
+
 def test_a_quantile_is_right_beside_infinities_and_huge_numbers():
     found = fvjp.quantile(T([-inf, -3e38, 3e38, inf, inf]), T([0, 0.125, 0.25, 0.375, 0.875, 1]))
     assert_array_equal(found, np.float32([-inf, -inf, -3e38, 0, inf, inf]))
