@@ -1,5 +1,6 @@
 """Calls on odd shapes that, between them, reach every back end's body of every kernel."""
 
+from fvjp._samples.linalg import hermitian, separated
 from fvjp._samples.sample import KEY, Input, Sample, between, integers, mask, normal
 
 
@@ -58,6 +59,8 @@ CASES = [
     Sample("prod", between(0.5, 1.5, 5, 37), 1),
     Sample("cumprod", between(0.25, 1.75, 19, 37), 1),
     Sample("cumprod", between(0.25, 1.75, 37, 3), 0),
+    Sample("linalg.solve_triangular", separated(5, 3, 3), normal(5, 3, 2), upper=True),
+    Sample("linalg.cholesky", hermitian(5, 3, 3)),
     Sample("sort", normal(5, 37), 1, True),
     Sample("median", normal(2311, 2), 0),
     Sample("topk", normal(3, 701), 3),

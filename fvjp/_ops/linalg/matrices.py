@@ -64,6 +64,11 @@ def skew_part(x: Array) -> Array:
     return x / 2 - adjoint(x) / 2
 
 
+def halved_lower(x: Array) -> Array:
+    """The lower triangle with half of the diagonal, which is `Φ` in the formulas."""
+    return jnp.where(jnp.eye(x.shape[-1], dtype=bool), x / 2, jnp.tril(x))
+
+
 def diagonal_of(x: Array) -> Array:
     *batch, rows, columns = x.shape
     count = min(rows, columns)

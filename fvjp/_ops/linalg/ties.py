@@ -33,6 +33,14 @@ def gaps_of(values: Array) -> Array:
     return values[..., None, :] - values[..., :, None]
 
 
+def ties_among(values: Array) -> tuple[Array, Array]:
+    """Which pairs of the sorted `values` count as equal, and which values are in such a pair."""
+    reach = resolution_of(values)
+    edges = [(0, 0)] * (values.ndim - 1) + [(1, 1)]
+    joins = jnp.pad(jnp.abs(jnp.diff(values)) <= reach, edges)[..., : values.shape[-1] + 1]
+    return jnp.abs(gaps_of(values)) <= reach[..., None], joins[..., :-1] | joins[..., 1:]
+
+
 def has_tie(is_close: Array) -> Array:
     """For each value, whether the matrix `is_close` pairs it with another."""
     return (is_close & ~jnp.eye(is_close.shape[-1], dtype=bool)).any(-1)

@@ -9,18 +9,17 @@ from jax import Array, lax
 from fvjp._core import is_complex, poison
 from fvjp._core.rule import as_in_a_rule
 from fvjp._jax import default_matmul_precision
-from fvjp._ops.linalg.matrices import each, largest_entry
-from fvjp._ops.reductions.reducing import exponent_of, power_of_two
+from fvjp._ops.reductions.reducing import exponent_of, power_of_two, power_of_two_above
 
 
-def scaled(a: Array) -> tuple[Array, Array]:
-    """`a/unit` with entries near 1, whose squares are in range, and the `unit` for its values.
+def unit_of(a: Array) -> Array:
+    """A power of two near each matrix's mean entry, or NaN if one is not finite.
 
-    The unit is a power of two, so nothing is rounded. It is NaN for a matrix that is not finite.
+    Divided by it, which rounds nothing, the entries have squares that are in range.
     """
-    exponent, real = exponent_of(largest_entry(a)), a.real.dtype
-    unit = poison(power_of_two(exponent, real), ~jnp.isfinite(a).all((-2, -1)))
-    return a * each(1 / unit), unit[..., None]
+    shrunk = lax.stop_gradient(a) / power_of_two_above(a.shape[-2] * a.shape[-1])
+    mean = jnp.abs(shrunk).sum((-2, -1))
+    return poison(power_of_two(exponent_of(mean), mean.dtype), ~jnp.isfinite(mean))
 
 
 def phases_of(vectors: Array) -> Array:

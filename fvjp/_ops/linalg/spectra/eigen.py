@@ -17,7 +17,7 @@ from fvjp._ops.linalg.matrices import (
     skew_part,
     with_adjoints,
 )
-from fvjp._ops.linalg.spectra.decomposing import phases_of, scaled, with_tangent
+from fvjp._ops.linalg.spectra.decomposing import phases_of, unit_of, with_tangent
 from fvjp._ops.linalg.systems.solving import inverted
 from fvjp._ops.linalg.ties import (
     gaps_of,
@@ -25,7 +25,7 @@ from fvjp._ops.linalg.ties import (
     new_witness,
     reciprocal_unless,
     resolution,
-    resolution_of,
+    ties_among,
     undetermined,
     values_cotangent,
     witnessed,
@@ -50,9 +50,9 @@ class Eig(NamedTuple):
 
 def hermitian_eig(a: Array, *, lower: bool = True) -> Eig:
     """The decomposition of the matrix that one triangle of `a` stands for, with no rule."""
-    a, unit = scaled(jnp.tril(a) if lower else jnp.triu(a))
-    vectors, values = lax.linalg.eigh(a, lower=lower, symmetrize_input=False)
-    return Eig(values * unit, vectors)
+    unit = unit_of(jnp.tril(a) if lower else jnp.triu(a))
+    vectors, values = lax.linalg.eigh(a * each(1 / unit), lower=lower, symmetrize_input=False)
+    return Eig(values * unit[..., None], vectors)
 
 
 @rule
@@ -65,8 +65,7 @@ def _eigh(a: Array, *, lower: bool) -> Witnessed:
 def _(g: Witnessed, y: Witnessed, a: Array, *, lower: bool) -> Array:
     values, vectors = y[0], witnessed(y[1], y[2])
     gaps = gaps_of(values)
-    is_close = jnp.abs(gaps) <= resolution_of(values)[..., None]
-    is_tied = has_tie(is_close)
+    is_close, is_tied = ties_among(values)
     g_values = values_cotangent(g[0], is_tied, g[2])
     g_vectors = undetermined(g[1], is_tied[..., None, :])
     turn = skew_part(adjoint(vectors) @ g_vectors) * reciprocal_unless(is_close, gaps)
@@ -108,14 +107,14 @@ def eigvalsh(A: Array, UPLO: Triangle = "L") -> Array:
 
 
 def _general_eig(a: Array, *, vectors: bool) -> list[Array]:
-    a, unit = scaled(a)
+    unit = unit_of(a)
     values, *others = lax.linalg.eig(
-        a,
+        a * each(1 / unit),
         compute_left_eigenvectors=False,
         compute_right_eigenvectors=vectors,
         enable_eigvec_derivs=True,
     )
-    return [values * unit, *others]
+    return [values * unit[..., None], *others]
 
 
 def _dual_basis(values: Array, vectors: Array, size: Array) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ from fvjp._core import (
 from fvjp._ops.linalg.failures import refuse
 from fvjp._ops.linalg.matrices import (
     adjoint,
+    each,
     hermitian_part,
     matrix,
     narrowed,
@@ -25,7 +26,7 @@ from fvjp._ops.linalg.matrices import (
     skew_part,
     with_adjoints,
 )
-from fvjp._ops.linalg.spectra.decomposing import scaled
+from fvjp._ops.linalg.spectra.decomposing import unit_of
 from fvjp._ops.linalg.spectra.eigen import hermitian_eig
 from fvjp._ops.linalg.spectra.svd import (
     decomposed,
@@ -111,9 +112,8 @@ def _(
 
 def _at_constant_rank(g: Array, y: Array, a: Array) -> Array:
     """Golub and Pereyra's formula for a tall matrix, with no product as large as `A·y`."""
-    y, unit = scaled(y)
-    unit = unit[..., None]
-    g, a = g * unit, a * unit
+    unit = each(unit_of(y))
+    g, y, a = g * unit, y * (1 / unit), a * unit
     inner = g @ adjoint(y)
     left, right = adjoint(g) @ (y @ adjoint(y)), adjoint(inner @ y)
     return (left - a @ (y @ left) + right - right @ (y @ a) - adjoint(y) @ inner) * unit

@@ -8,20 +8,21 @@ from jax import Array, lax
 from fvjp._core import named_result, op, rule
 from fvjp._ops.linalg.matrices import (
     adjoint,
+    each,
     matrix,
     narrowed,
     on_diagonal,
     skew_part,
     with_adjoints,
 )
-from fvjp._ops.linalg.spectra.decomposing import phases_of, scaled, with_tangent
+from fvjp._ops.linalg.spectra.decomposing import phases_of, unit_of, with_tangent
 from fvjp._ops.linalg.ties import (
     from_completion,
     gaps_of,
-    has_tie,
     new_witness,
     reciprocal_unless,
     resolution_of,
+    ties_among,
     undetermined,
     values_cotangent,
     witnessed,
@@ -42,15 +43,16 @@ class SVD(NamedTuple):
 
 def decomposed(a: Array, *, full: bool = False) -> SVD:
     """The decomposition, with no rule."""
-    a, unit = scaled(a)
-    u, values, vh = lax.linalg.svd(a, full_matrices=full)
-    return SVD(u, values * unit, vh)
+    unit = unit_of(a)
+    u, values, vh = lax.linalg.svd(a * each(1 / unit), full_matrices=full)
+    return SVD(u, values * unit[..., None], vh)
 
 
 def values_alone(a: Array) -> Array:
     """The singular values, with no rule."""
-    a, unit = scaled(a)
-    return lax.linalg.svd(a, full_matrices=False, compute_uv=False) * unit
+    unit = unit_of(a)
+    values = lax.linalg.svd(a * each(1 / unit), full_matrices=False, compute_uv=False)
+    return values * unit[..., None]
 
 
 def sums_of(values: Array) -> tuple[Array, Array]:
@@ -93,8 +95,7 @@ def _tall_backward(g: SVD, y: SVD, g_witness: Array) -> Array:
     is_tall = u.shape[-2] > count
 
     gaps, (sums, is_zero_sum), is_zero = gaps_of(values), sums_of(values), zeros_among(values)
-    is_close = jnp.abs(gaps) <= resolution_of(values)[..., None]
-    is_tied = has_tie(is_close)
+    is_close, is_tied = ties_among(values)
     # A left vector of a zero value may turn out of the basis, or change its phase alone.
     is_open = is_tied | is_zero if is_tall or jnp.iscomplexobj(u) else is_tied
     g_values = values_cotangent(g.S, is_open, g_witness)

@@ -1,5 +1,6 @@
 """The Cholesky factorization, and the systems that its factor solves."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,15 +10,20 @@ from fvjp._core import named_result, op, poison, rule, staged
 from fvjp._ops.linalg.failures import first_zero_pivot, refuse
 from fvjp._ops.linalg.matrices import (
     adjoint,
-    diagonal_of,
     each,
+    halved_lower,
     hermitian_part,
     identity_like,
     matrix,
     narrowed,
     with_adjoints,
 )
-from fvjp._ops.linalg.systems.triangular import require_system, side_by_side, triangular_solution
+from fvjp._ops.linalg.systems.triangular import (
+    require_system,
+    side_by_side,
+    substitution,
+    triangular_solution,
+)
 from fvjp._ops.products.matrices import matmul
 
 _INDEFINITE = "A is not positive definite"
@@ -33,27 +39,24 @@ class CholeskyEx(NamedTuple):
 def _factor(a: Array) -> tuple[Array, Array]:
     """The lower factor, and whether there is none."""
     lower = lax.linalg.cholesky(a, symmetrize_input=False)
-    failed = jnp.isnan(diagonal_of(lower)).any(-1)
-    return poison(lower, each(failed)), failed
+    # A failure, or a NaN in `a`, always reaches the last entry.
+    return lower, jnp.isnan(lower[..., -1:, -1:]).any((-2, -1))
 
 
 @_factor.backward
 @with_adjoints
 def _(g: tuple[Array, None], y: tuple[Array, Array], a: Array) -> Array:
-    lower = y[0]
-    inner = jnp.tril(adjoint(lower) @ jnp.tril(g[0]))
-    inner = jnp.where(jnp.eye(a.shape[-1], dtype=bool), inner / 2, inner)
-    inner = lax.linalg.triangular_solve(
-        lower, inner, left_side=True, lower=True, transpose_a=True, conjugate_a=True
-    )
-    return hermitian_part(lax.linalg.triangular_solve(lower, inner, lower=True))
+    lower, solve = y[0], partial(substitution, lower=True, unit=False)
+    inner = halved_lower(adjoint(lower) @ jnp.tril(g[0]))
+    inner = solve(lower.conj(), inner, transposed=True, left=True)
+    return hermitian_part(solve(lower, inner, transposed=False, left=False))
 
 
 @staged
 def _cholesky(A: Array, upper: bool) -> tuple[Array, Array]:
     a = matrix(A, square=True)
     lower, failed = _factor(adjoint(a) if upper else a)
-    return narrowed(adjoint(lower) if upper else lower, A), failed
+    return narrowed(poison(adjoint(lower) if upper else lower, each(failed)), A), failed
 
 
 @op(name="linalg.cholesky", jit=False, complex=True)

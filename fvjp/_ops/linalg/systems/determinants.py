@@ -32,10 +32,15 @@ class Slogdet(NamedTuple):
 
 def _sign_and_pivots(a: Array) -> tuple[Array, Array]:
     """The determinant's sign, and the magnitudes whose product is its own."""
-    packed, swaps, _ = lax.linalg.lu(a)
+    packed, swaps, _ = lax.linalg.lu(a.mT)
     pivots = diagonal_of(packed)
     is_swap = swaps != jnp.arange(a.shape[-1], dtype=swaps.dtype)
     return jnp.sign(jnp.where(is_swap, -pivots, pivots)).prod(-1), jnp.abs(pivots)
+
+
+def _inverse_transposed(a: Array) -> Array:
+    """Like the pivots it comes from the factors of `Aᵀ`, so the two share one factorization."""
+    return inverted(a.mT).inverse
 
 
 def _determinant(a: Array) -> Array:
@@ -66,14 +71,14 @@ def _through_svd(a: Array, direction: Array | None = None) -> Array:
 def _cofactors(a: Array) -> Array:
     # With both from one factorization, a tiny pivot cancels exactly. One that is 0 cannot.
     size = _determinant(a)
-    quick = each(size) * inverted(a).inverse.mT
+    quick = each(size) * _inverse_transposed(a)
     holds = is_normal(jnp.abs(size)) & jnp.isfinite(quick).all((-2, -1))
     return patched(holds, quick, partial(_through_svd, a))
 
 
 @_cofactors.backward
 def _(g: Array, y: Array, a: Array) -> Array:
-    inverse = inverted(a).inverse.mT
+    inverse = _inverse_transposed(a)
     # The two terms below cancel by as much as the condition number: a quarter of the digits may go.
     holds = largest_entry(a) * largest_entry(inverse) < jnp.finfo(a.dtype).eps ** -0.25
     holds &= is_normal(largest_entry(y)) & jnp.isfinite(inverse * y).all((-2, -1))
@@ -116,7 +121,7 @@ def det(A: Array) -> Array:
 @rule(has_aux=True)
 def _slogdet(a: Array) -> tuple[Slogdet, Array]:
     sign, sizes = _sign_and_pivots(a)
-    return Slogdet(sign, jnp.log(sizes).sum(-1)), inverted(a).inverse.mT
+    return Slogdet(sign, jnp.log(sizes).sum(-1)), _inverse_transposed(a)
 
 
 @_slogdet.backward

@@ -9,6 +9,7 @@ from fvjp._core import is_complex, named_result, op, require_same_dtype, rule, w
 from fvjp._ops.linalg.matrices import (
     adjoint,
     diagonal_of,
+    halved_lower,
     identity_like,
     matrix,
     narrowed,
@@ -52,8 +53,7 @@ def _(g: QR, y: QR, a: Array, *, complete: bool) -> Array:
 
     within = adjoint(q) @ g_q
     turn = within - g_r @ adjoint(r)
-    turn = jnp.tril(turn - adjoint(turn))
-    turn = jnp.where(jnp.eye(count, dtype=bool), turn / 2, turn)
+    turn = halved_lower(turn - adjoint(turn))
     moved = q @ (turn - within) + g_q if rows > columns else q @ turn
     regular = jnp.where((is_zero | is_open)[..., None, :], identity_like(square), square)
     return q @ g_r + with_columns(over_adjoint(moved, regular), columns)

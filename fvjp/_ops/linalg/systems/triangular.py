@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import Shape, op, poison, rule, staged
+from fvjp._core import Shape, kernel, op, poison, rule, staged
 from fvjp._ops.linalg.failures import first_zero_pivot, refuse
 from fvjp._ops.linalg.matrices import common_batch, diagonal_of, each, matrix, narrowed
 
@@ -36,19 +36,27 @@ def side_by_side(solve: Callable[[Array], Array], batch: Shape, b: Array) -> Arr
     return jnp.moveaxis(x.reshape(moved.shape), last, shared)
 
 
+@kernel
+def substitution(
+    a: Array, b: Array, *, lower: bool, unit: bool, transposed: bool, left: bool
+) -> Array:
+    """`A⁻¹·B`, or `B·A⁻¹` unless `left`, for one triangle of `a` or its transpose."""
+    return lax.linalg.triangular_solve(
+        a, b, left_side=left, lower=lower, unit_diagonal=unit, transpose_a=transposed
+    )
+
+
 def substituted(
     a: Array, b: Array, *, lower: bool, unit: bool = False, transposed: bool = False
 ) -> Array:
-    """`A⁻¹·B` or `A⁻ᵀ·B` for one triangle of `a`, and NaN for a singular one."""
-    x = lax.linalg.triangular_solve(
-        a, b, left_side=True, lower=lower, unit_diagonal=unit, transpose_a=transposed
-    )
+    """`A⁻¹·B` or `A⁻ᵀ·B`, and NaN for a singular triangle."""
+    x = substitution(a, b, lower=lower, unit=unit, transposed=transposed, left=True)
     return x if unit else poison(x, each((diagonal_of(a) == 0).any(-1)))
 
 
 def over_adjoint(b: Array, upper: Array) -> Array:
     """`B·U⁻ᴴ` for an upper triangle."""
-    return lax.linalg.triangular_solve(upper, b, transpose_a=True, conjugate_a=True)
+    return substitution(upper.conj(), b, lower=False, unit=False, transposed=True, left=False)
 
 
 @rule
