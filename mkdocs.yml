@@ -8,6 +8,7 @@ nav:
   - Checking a rule: checking.md
   - Writing a rule: rules.md
   - Complex numbers: complex.md
+  - Linear algebra: linalg.md
   - Finding a NaN: debugging.md
   - Op reference: ops.md
   - Accuracy: accuracy.md
