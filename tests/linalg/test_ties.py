@@ -117,6 +117,12 @@ def test_an_undetermined_gradient_is_nan_in_both_modes(loss, a):
     assert np.isnan(gradient).any() and np.isnan(tangent)
 
 
+def test_scaling_keeps_a_tiny_value_beside_a_huge_one():
+    values = np.sort(SCALES)
+    np.testing.assert_allclose(linalg.eigvalsh(np.diag(values)), values, 1e-6)
+    np.testing.assert_allclose(linalg.svdvals(np.diag(values)), values[::-1], 1e-6)
+
+
 def test_a_tie_spoils_only_its_own_matrix_and_checked_names_the_remedy():
     batch = np.stack([PAIR_BELOW, with_eigenvalues([1, 2, 7])])
     gradient = jax.jit(jax.grad(lambda a: (linalg.eigh(a).eigenvectors ** 3).sum()))

@@ -13,13 +13,15 @@ from fvjp._ops.reductions.reducing import exponent_of, power_of_two, power_of_tw
 
 
 def unit_of(a: Array) -> Array:
-    """A power of two near each matrix's mean entry, or NaN if one is not finite.
+    """For each matrix, what to divide it by so that its squares are in range, or NaN if none is.
 
-    Divided by it, which rounds nothing, the entries have squares that are in range.
+    It is a power of two, and as near to 1 as will do, so that the smallest entries survive.
     """
     shrunk = lax.stop_gradient(a) / power_of_two_above(a.shape[-2] * a.shape[-1])
     mean = jnp.abs(shrunk).sum((-2, -1))
-    return poison(power_of_two(exponent_of(mean), mean.dtype), ~jnp.isfinite(mean))
+    exponent, safe = exponent_of(mean), jnp.finfo(mean.dtype).maxexp // 4
+    excess = exponent - jnp.clip(exponent, -safe, safe)
+    return poison(power_of_two(excess, mean.dtype), ~jnp.isfinite(mean))
 
 
 def phases_of(vectors: Array) -> Array:

@@ -1,6 +1,5 @@
 """Least squares."""
 
-from functools import partial
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -29,8 +28,8 @@ def _at_full_rank(a: Array, b: Array) -> tuple[Array, Array]:
     """The solution by QR, and the `info` of its triangle."""
     is_tall = a.shape[-2] >= a.shape[-1]
     q, r = factored(a if is_tall else adjoint(a), complete=False)
-    solve = partial(triangular_solution, r if is_tall else adjoint(r), lower=not is_tall)
-    x = side_by_side(solve, a.shape[:-2], matmul(adjoint(q), b) if is_tall else b)
+    b, parted = side_by_side(matmul(adjoint(q), b) if is_tall else b, a.shape[:-2])
+    x = parted(triangular_solution(r if is_tall else adjoint(r), b, lower=not is_tall))
     return x if is_tall else matmul(q, x), first_zero_pivot(r)
 
 

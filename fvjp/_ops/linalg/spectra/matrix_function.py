@@ -54,9 +54,11 @@ def _derivatives(f: Callable[[Array], Array], x: Array, count: int) -> list[Arra
     for _ in range(count):
         functions.append(partial(_slope, functions[-1], weights=jnp.ones_like(x)))
     value, slope, *higher = (function(x) for function in functions)
-    # Powers of two pass exactly through the backward of an elementwise function.
+    # The backward of an elementwise function scales with each weight, but for cancellation and
+    # underflow.
     weights = jnp.ones_like(x) / (1 << jnp.arange(x.shape[-1]) % 8)
-    mixes = jnp.abs(_slope(f, x, weights) - weights * slope) > jnp.abs(slope) / 1024
+    noise = (jnp.abs(slope) + jnp.abs(x * higher[0])) / 1024 + jnp.finfo(x.dtype).tiny ** 0.5
+    mixes = jnp.abs(_slope(f, x, weights) - weights * slope) > noise
     return [poison(y, mixes) for y in (value, slope, *higher)]
 
 

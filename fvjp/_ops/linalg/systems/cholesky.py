@@ -114,12 +114,9 @@ def _cholesky_solve(input: Array, input2: Array, upper: bool) -> tuple[Array, Ar
     factor, b = matrix(input2, "input2", square=True), matrix(input, "input")
     require_system(True, input2=input2, input=input)
     lower = adjoint(factor) if upper else factor
-
-    def solve(b: Array) -> Array:
-        halfway = triangular_solution(lower, b, lower=True)
-        return triangular_solution(adjoint(lower), halfway, lower=False)
-
-    return narrowed(side_by_side(solve, lower.shape[:-2], b), input), first_zero_pivot(lower)
+    b, parted = side_by_side(b, lower.shape[:-2])
+    x = triangular_solution(adjoint(lower), triangular_solution(lower, b, lower=True), lower=False)
+    return narrowed(parted(x), input), first_zero_pivot(lower)
 
 
 @op(jit=False, complex=True)

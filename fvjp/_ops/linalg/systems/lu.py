@@ -199,17 +199,14 @@ def _lu_solve(LU: Array, pivots: Array, B: Array, left: bool, adjoint: bool) -> 
     require_system(left, LU=LU, B=B)
     order, is_bad = _order_from(pivots, packed, "pivots")
     packed = packed.conj() if adjoint else packed
-
-    def solve(b: Array) -> Array:
-        b = poison(b, is_bad)
-        if left != adjoint:
-            halfway = triangular_solution(packed, rows_of(b, order), lower=True, unit=True)
-            return triangular_solution(packed, halfway, lower=False)
+    b, parted = side_by_side(b if left else b.mT, packed.shape[:-2])
+    if left != adjoint:
+        halfway = triangular_solution(packed, rows_of(b, order), lower=True, unit=True)
+        x = triangular_solution(packed, halfway, lower=False)
+    else:
         halfway = triangular_solution(packed.mT, b, lower=True)
-        x = triangular_solution(packed.mT, halfway, lower=False, unit=True)
-        return rows_of(x, undone(order))
-
-    x = side_by_side(solve, packed.shape[:-2], b if left else b.mT)
+        x = rows_of(triangular_solution(packed.mT, halfway, lower=False, unit=True), undone(order))
+    x = parted(poison(x, is_bad))
     return narrowed(x if left else x.mT, B), first_zero_pivot(packed)
 
 

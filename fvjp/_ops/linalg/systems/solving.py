@@ -63,15 +63,10 @@ def _solve(A: Array, B: Array, left: bool) -> SolveEx:
     columns = B[..., None] if is_vector else B
     b = matrix(columns, "B")
     require_system(left, A=A, B=columns)
-    infos = []
-
-    def solve(b: Array) -> Array:
-        x, info = _solution(a if left else a.mT, b)
-        infos.append(info)
-        return x
-
-    x = side_by_side(solve, a.shape[:-2], b if left else b.mT)
-    return SolveEx(narrowed(x[..., 0] if is_vector else x if left else x.mT, A), *infos)
+    b, parted = side_by_side(b if left else b.mT, a.shape[:-2])
+    x, info = _solution(a if left else a.mT, b)
+    x = parted(x) if left else parted(x).mT
+    return SolveEx(narrowed(x[..., 0] if is_vector else x, A), info)
 
 
 @op(name="linalg.solve_ex", jit=False, complex=True)

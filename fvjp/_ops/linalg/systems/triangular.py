@@ -20,8 +20,8 @@ def require_system(left: bool, **operands: Array) -> None:
     common_batch(**operands)
 
 
-def side_by_side(solve: Callable[[Array], Array], batch: Shape, b: Array) -> Array:
-    """`solve(b)` for a `solve` that takes right-hand sides with just its matrices' `batch`.
+def side_by_side(b: Array, batch: Shape) -> tuple[Array, Callable[[Array], Array]]:
+    """The right-hand sides with just the matrices' `batch`, and what parts their solutions again.
 
     Those that share a matrix become columns of one system, so that the matrix is not copied and
     its gradient is one product.
@@ -32,8 +32,8 @@ def side_by_side(solve: Callable[[Array], Array], batch: Shape, b: Array) -> Arr
     last = range(-len(shared), 0)
     moved = jnp.moveaxis(jnp.broadcast_to(b, whole + b.shape[-2:]), shared, last)
     columns = math.prod(moved.shape[-len(shared) - 1 :])
-    x = solve(moved.reshape(*batch, b.shape[-2], columns))
-    return jnp.moveaxis(x.reshape(moved.shape), last, shared)
+    joined = moved.reshape(*batch, b.shape[-2], columns)
+    return joined, lambda x: jnp.moveaxis(x.reshape(moved.shape), last, shared)
 
 
 @kernel
@@ -77,9 +77,8 @@ def _solve_triangular(A: Array, B: Array, upper: bool, left: bool, unit: bool) -
     require_system(left, A=A, B=B)
     if not left:
         a, b, upper = a.mT, b.mT, not upper
-    x = side_by_side(
-        lambda b: triangular_solution(a, b, lower=not upper, unit=unit), a.shape[:-2], b
-    )
+    b, parted = side_by_side(b, a.shape[:-2])
+    x = parted(triangular_solution(a, b, lower=not upper, unit=unit))
     return narrowed(x if left else x.mT, A), first_zero_pivot(a)
 
 
