@@ -140,7 +140,7 @@ def test_only_the_states_are_saved():
     x, labels = jnp.zeros((100, 4, 500)), np.ones((4, 10), np.int32)
     loss = partial(fvjp.ctc_loss, targets=labels, input_lengths=[100] * 4, target_lengths=[10] * 4)
     saved = jax.tree.leaves(jax.eval_shape(lambda x: jax.vjp(loss, x)[1], x))
-    assert [x.shape for x in saved if x.size > 100] == [(101, 4, 11)] * 2
+    assert [x.shape for x in saved if x.size > 100] == [(100, 4, 11)] * 2
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,8 @@ Mode: TypeAlias = Literal["sum", "mean", "max"]
 class Bags(NamedTuple):
     members: Array
     """For each index, the number of its bag, or -1."""
+    lengths: Array
+    """One for all bags, or a column."""
     size: int
     run: int | None
     """The length of every bag, where they are the rows of a matrix."""
@@ -40,7 +42,8 @@ def _are_disordered(offsets: Array, count: int) -> Array:
 
 def _bags(input: Array, offsets: Array | None, include_last_offset: bool) -> Bags:
     if input.ndim == 2 and offsets is None:
-        return Bags(lax.broadcasted_iota(default_int(), input.shape, 0).ravel(), *input.shape)
+        members = lax.broadcasted_iota(default_int(), input.shape, 0).ravel()
+        return Bags(members, jnp.asarray(input.shape[1]), *input.shape)
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         raise ValueError(
             "give a matrix of indices without offsets, or a vector with a vector of offsets, not "
@@ -51,8 +54,10 @@ def _bags(input: Array, offsets: Array | None, include_last_offset: bool) -> Bag
     size = offsets.shape[0] - include_last_offset
     if size < 0:
         raise ValueError("with include_last_offset, offsets must not be empty")
-    members = jnp.zeros_like(input, default_int()).at[offsets].add(1, mode="drop").cumsum() - 1
-    return Bags(jnp.where(members < size, members, -1), size, None)
+    starts = converted(offsets, default_int())
+    members = jnp.zeros_like(input, starts.dtype).at[starts].add(1, mode="drop").cumsum() - 1
+    lengths = jnp.diff(jnp.append(starts, input.size))[:size, None]
+    return Bags(jnp.where(members < size, members, -1), lengths, size, None)
 
 
 def _pooled(table: Array, rows: Array, bags: Bags, factors: Array, mode: Mode) -> Array:
@@ -63,7 +68,7 @@ def _pooled(table: Array, rows: Array, bags: Bags, factors: Array, mode: Mode) -
         is_spoilt = jnp.isnan(_totals(factors, rows, bags))
         return poison(jnp.where(winners < 0, 0, maxima), is_spoilt)
     y = summed(table, rows, bags.members, factors, size=bags.size, run=bags.run)
-    return y if mode == "sum" else y / jnp.maximum(_totals(jnp.ones_like(factors), rows, bags), 1)
+    return y if mode == "sum" else y / jnp.maximum(bags.lengths, 1).astype(y.dtype)
 
 
 def _totals(factors: Array, rows: Array, bags: Bags) -> Array:
@@ -123,8 +128,10 @@ def embedding_bag(
     if per_sample_weights is not None:
         factors = wide(per_sample_weights.ravel())
     factors = poison(factors, (index < 0) | (index >= size))
-    is_padding = False if padding_idx is None else index == padding_idx % size
-    rows = jnp.where(is_padding, -1, jnp.clip(index, 0, size - 1))
+    rows = jnp.clip(index, 0, size - 1)
+    if padding_idx is not None:
+        rows = jnp.where(index == padding_idx % size, -1, rows)
+        bags = bags._replace(lengths=_totals(jnp.ones_like(factors), rows, bags))
 
     @jax.checkpoint  # The rows that `embedding` gathers are not to be saved either.
     def through_embedding(weight: Array, factors: Array) -> Array:

@@ -7,22 +7,34 @@ The backward needs no second sum in log space. Each state's probability came fro
 share of the total that passes through it goes back to them in that proportion.
 """
 
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import kernel, larger, poison, rule
+from fvjp._ops.indexing.addressing import Layout
 from fvjp._ops.reductions.reducing import shifted
+
+_CLASSES = Layout((2,), paired=True)
 
 
 class States(NamedTuple):
-    """A number for each state, with the places last."""
+    """A number for each state, as `[batch, places]`, or with the frames before those."""
 
     blank: Array
     label: Array
+
+
+class Record(NamedTuple):
+    """The log-probability of each state before each frame, and after the last.
+
+    Each step's are shifted to lie near 0, or a long input would leave float32 no digits for their
+    differences, which are all that the gradient depends on.
+    """
+
+    before: States
+    end: States
 
 
 class Target(NamedTuple):
@@ -57,35 +69,40 @@ def _level(logs: States) -> Array:
 
 def _is_new(labels: Array) -> Array:
     """Which labels differ from the one before, and so may follow it without a blank."""
-    return labels != shifted(labels, 0, 1, -1)
+    return labels != shifted(labels, 1, 1, -1)
 
 
 def _arriving(paths: States, is_new: Array) -> tuple[Array, Array, Array]:
     """The paths on the previous label, those that may take each blank, and may start each label."""
-    previous = shifted(paths.label, 0, 1, -jnp.inf)
+    previous = shifted(paths.label, 1, 1, -jnp.inf)
     to_blank = _log_add(paths.blank, previous)
     return previous, to_blank, jnp.where(is_new, to_blank, paths.blank)
 
 
 def _is_read(frames: int, target: Target) -> States:
-    """Which entries of `[frames, places]` belong to this example."""
-    is_frame = jnp.arange(frames)[:, None] < target.frames
-    return States(is_frame, is_frame & (jnp.arange(target.labels.shape[0]) < target.length))
+    """Which entries of `[frames, batch, places]` lie within their example's lengths."""
+    is_frame = (jnp.arange(frames)[:, None] < target.frames)[..., None]
+    is_label = jnp.arange(target.labels.shape[1]) < target.length[:, None]
+    return States(is_frame, is_frame & is_label)
 
 
-def _loss(log_probs: Array, target: Target, blank: int) -> tuple[Array, States]:
-    """For `[frames, classes]`: the loss, and the log-probability of each state before each step.
+def _in_each_frame(labels: Array, frames: int) -> Array:
+    return jnp.broadcast_to(labels[..., None], (frames, *labels.shape, 1))
 
-    Those are kept near 0, or a long input would leave float32 no digits for their differences,
-    which are all that the gradient depends on.
-    """
-    # Past its end an input is certain to be blank. One such step joins the two ways to finish.
-    read = States(log_probs[:, blank, None], log_probs.take(target.labels, 1, mode="clip"))
-    read = States(*(jnp.pad(part, [(0, 1), (0, 0)]) for part in read))
-    is_read, is_new = _is_read(log_probs.shape[0] + 1, target), _is_new(target.labels)
-    emitted = States(*map(jnp.where, is_read, read, (0, -jnp.inf)))
 
-    def step(paths: States, frame: tuple[States, Array]) -> tuple[States, tuple[States, Array]]:
+@kernel
+def ctc_forward(log_probs: Array, target: Target, *, blank: int) -> tuple[Array, Record]:
+    """The loss of each example of `[frames, batch, classes]`."""
+    frames, is_new = log_probs.shape[0], _is_new(target.labels)
+    is_read = _is_read(frames, target)
+    on_labels = _CLASSES.gather(log_probs, _in_each_frame(target.labels, frames))
+    # Past its end an input is certain to be blank, which changes no alignment's probability.
+    emitted = States(
+        jnp.where(is_read.blank, log_probs[..., blank, None], 0),
+        jnp.where(is_read.label, on_labels, -jnp.inf),
+    )
+
+    def step(paths: States, frame: tuple[States, Array]) -> tuple[States, Any]:
         (emitted, level), top = frame, _level(paths)
         _, to_blank, to_label = _arriving(paths, is_new)
         after = States(
@@ -94,59 +111,55 @@ def _loss(log_probs: Array, target: Target, blank: int) -> tuple[Array, States]:
         )
         return after, (paths, top + level)
 
-    nowhere = jnp.full_like(emitted.label[0], -jnp.inf)
-    start = States(nowhere.at[0].set(0), nowhere)
+    nowhere = jnp.full_like(on_labels[0], -jnp.inf)
+    start = States(nowhere.at[:, 0].set(0), nowhere)
     end, (history, taken_off) = lax.scan(step, start, (emitted, _level(emitted)))
-    return -taken_off.sum() - end.blank.at[target.length].get(mode="clip"), history
-
-
-def _gradient(
-    g: Array, loss: Array, history: States, target: Target, classes: int, blank: int
-) -> Array:
-    is_new = _is_new(target.labels)
-
-    def step_back(shares: States, paths: States) -> tuple[States, States]:
-        previous, _, to_label = _arriving(paths, is_new)
-        stayed, started = _divided(shares.label, paths.label, to_label)
-        joined = shares.blank + jnp.where(is_new, started, 0)
-        on_blank, on_previous = _divided(joined, paths.blank, previous)
-        before = States(
-            on_blank + jnp.where(is_new, 0, started), stayed + shifted(on_previous, 0, -1, 0)
-        )
-        return before, States(shares.blank.sum(keepdims=True), shares.label)
-
-    is_end = (jnp.arange(target.labels.shape[0]) == target.length) & (loss != jnp.inf)
-    end = is_end.astype(loss.dtype)
-    _, shares = lax.scan(step_back, States(end, jnp.zeros_like(end)), history, reverse=True)
-    frames, g = shares.label.shape[0] - 1, poison(g, jnp.isnan(loss))
-    pulls = States(
-        *(jnp.where(read, -g * x[:-1], 0) for read, x in zip(_is_read(frames, target), shares))
+    finished = jnp.take_along_axis(
+        _arriving(end, is_new)[1], target.length[:, None], 1, mode="clip"
     )
-    grad = jnp.where(jnp.arange(classes) == blank, pulls.blank, 0)
-    return grad.at[:, target.labels].add(pulls.label, mode="clip")
-
-
-@kernel
-def ctc_forward(log_probs: Array, target: Target, *, blank: int) -> tuple[Array, States]:
-    """For `[frames, batch, classes]`: the losses, and states as `[frames + 1, batch, places]`."""
-    return jax.vmap(partial(_loss, blank=blank), (1, 0), (0, 1))(log_probs, target)
+    return -(taken_off.sum(0) + finished)[:, 0], Record(history, end)
 
 
 @kernel
 def ctc_backward(
-    g: Array, losses: Array, history: States, target: Target, *, classes: int, blank: int
+    g: Array, losses: Array, record: Record, target: Target, *, classes: int, blank: int
 ) -> Array:
-    each = partial(_gradient, classes=classes, blank=blank)
-    return jax.vmap(each, (0, 0, 1, 0), 1)(g, losses, history, target)
+    is_new = _is_new(target.labels)
+
+    def before(shares: States, paths: States) -> States:
+        previous, _, to_label = _arriving(paths, is_new)
+        stayed, started = _divided(shares.label, paths.label, to_label)
+        joined = shares.blank + jnp.where(is_new, started, 0)
+        on_blank, on_previous = _divided(joined, paths.blank, previous)
+        return States(
+            on_blank + jnp.where(is_new, 0, started), stayed + shifted(on_previous, 1, -1, 0)
+        )
+
+    def step_back(shares: States, paths: States) -> tuple[States, States]:
+        return before(shares, paths), States(shares.blank.sum(1, keepdims=True), shares.label)
+
+    is_last = jnp.arange(target.labels.shape[1]) == target.length[:, None]
+    whole = (is_last & (losses != jnp.inf)[:, None]).astype(losses.dtype)
+    last = before(States(whole, jnp.zeros_like(whole)), record.end)
+    _, shares = lax.scan(step_back, last, record.before, reverse=True)
+
+    frames, g = shares.label.shape[0], poison(g, jnp.isnan(losses))[:, None]
+    pulls = States(
+        *(jnp.where(read, -g * x, 0) for read, x in zip(_is_read(frames, target), shares))
+    )
+    grad = jnp.where(jnp.arange(classes) == blank, pulls.blank, 0)
+    return _CLASSES.scatter(
+        lax.scatter_add, grad, _in_each_frame(target.labels, frames), pulls.label
+    )
 
 
 @rule(has_aux=True)
-def alignment_losses(log_probs: Array, target: Target, *, blank: int) -> tuple[Array, States]:
+def alignment_losses(log_probs: Array, target: Target, *, blank: int) -> tuple[Array, Record]:
     return ctc_forward(log_probs, target, blank=blank)
 
 
 @alignment_losses.backward
 def _(
-    g: Array, out: tuple[Array, States], log_probs: Array, target: Target, *, blank: int
+    g: Array, out: tuple[Array, Record], log_probs: Array, target: Target, *, blank: int
 ) -> tuple[Array, None]:
     return ctc_backward(g, *out, target, classes=log_probs.shape[2], blank=blank), None
