@@ -1,7 +1,5 @@
 """Samples of the ops that take complex numbers apart and put them together."""
 
-import numpy as np
-
 from fvjp._samples.sample import (
     Sample,
     as_complex,
@@ -26,9 +24,4 @@ TABLE = [
     Sample("adjoint", complex_normal(2, 1, 3)),
     Sample("Tensor.mH", complex_normal(2, 1, 3)),
     Sample("Tensor.H", complex_normal(2, 3)),
-    # These take complex numbers only to cast them.
-    *[
-        Sample(name, complex_normal(3), 0, dtype=np.dtype("float64"))
-        for name in ("softmax", "log_softmax", "softmin")
-    ],
 ]

@@ -2,7 +2,9 @@
 
 from math import inf, nan
 
-from fvjp._samples.sample import Sample, integers, mask, normal, values
+import numpy as np
+
+from fvjp._samples.sample import Sample, complex_normal, integers, mask, normal, values
 
 _WITH_NAN = values([[1.0, nan, -2.0], [0.5, 3.0, nan]])
 _MASKED = values([[1.5, -inf, -0.25], [-inf, 2.0, -inf]])
@@ -95,4 +97,9 @@ TABLE = [
     Sample("cdist", normal(2, 3), normal(3, 3)),
     *(Sample("cdist", normal(2, 1, 3, 2), normal(2, 4, 2), p) for p in (0, 1, 1.5, inf)),
     Sample("cdist", normal(2, 0), normal(3, 0)),
+    # These take complex numbers only to cast them.
+    *[
+        Sample(name, complex_normal(3), 0, dtype=np.dtype("float64"))
+        for name in ("softmax", "log_softmax", "softmin")
+    ],
 ]
