@@ -54,6 +54,8 @@ ROWS = [
         "x.pad((1, 2))",
     ],
     *["x.scatter(1, x.argmax(1, True), 2.0)", "x.argmax(1).one_hot(6) * x", "x.dropout(key=KEY)"],
+    "x.argsort(1).embedding_bag(W) + x.lp_pool1d(2, 1) + x.multi_margin_loss(x.argmax(1))",
+    "x[None].ctc_loss(x[:, :1].long() * 0 + 1, *[x[:, 0].long() * 0 + 1] * 2)",
     *["x.gru_cell(x[:, :2], W, W[:, :2])", "x.repeat_interleave(2, 1).roll(1, 1).tril()"],
     *["x.at[fvjp.arange(x.shape[0]), x.argmax(1)].set(1).at[:, 1::2].add(2)", "x.unique(size=40)"],
     *["x.median(0).values + x.quantile(0.3)", "x.masked_select(x > 0, size=40)"],

@@ -31,9 +31,14 @@ def check_values(is_bad: Callable[..., Any], message: str, *operands: Any) -> Fa
     """Refuse operands where `is_bad` finds a fault. If one is traced, return the `Fault` instead.
 
     `is_bad` gets NumPy's arrays for known values, so it is spelled with operators and methods.
+    Under `fvjp.checked`, traced ones are checked here too.
     """
     if any(map(is_traced, operands)):
-        return Fault(lambda: is_bad(*map(jnp.asarray, operands)), ValueError(message))
+        fault = Fault(lambda: is_bad(*map(jnp.asarray, operands)), ValueError(message))
+        if not watcher.place.value:
+            return fault
+        checkify.check(~fault.where().any(), watcher.place.value + message)
+        return None
     with np.errstate(invalid="ignore"):  # NumPy warns of a comparison with NaN in bfloat16.
         if is_bad(*map(np.asarray, operands)).any():
             raise ValueError(message)

@@ -162,6 +162,11 @@ def test_a_bad_integer_raises_or_spoils_its_example_alone(position, place, value
     assert_array_equal(np.isnan([losses, grads.sum((0, 2))]), [np.arange(len(TARGETS)) == 0] * 2)
 
 
+def test_checked_names_a_bad_label():
+    with pytest.raises(ValueError, match=r"ctc_loss at .* a label is blank or no class"):
+        fvjp.checked(jax.jit(fvjp.ctc_loss))(SCORES, 0 * PADDED, INPUT_LENGTHS, LENGTHS)
+
+
 def test_concatenated_targets_must_be_used_up():
     with pytest.raises(ValueError, match="add up to the 12 labels"):
         fvjp.ctc_loss(SCORES, JOINED, INPUT_LENGTHS, LENGTHS // 2)

@@ -9,6 +9,7 @@ from jax import Array
 
 from fvjp._core import (
     check_indices,
+    check_values,
     converted,
     default_int,
     is_integer,
@@ -84,6 +85,7 @@ def _loss(
         bad |= (lengths < 0).any() | (lengths.sum() != targets.size)
     is_no_label = (labels < 0) | (labels >= x.shape[2]) | (labels == blank)
     bad |= (is_no_label & (place < lengths[:, None])).any(1)
+    check_values(lambda bad: bad, "a length is out of range, or a label is blank or no class", bad)
     target = Target(
         jnp.clip(labels, 0, x.shape[2] - 1),
         jnp.clip(lengths, 0, place.size - 1),
