@@ -69,6 +69,12 @@ def _(g: Array, y: Array, x: Array, *, window: Window, p: float) -> Array:
     return resample(pulls, stencils=[reader.transposed() for reader in _readers(window)])
 
 
+@_power_pool.inexact_where
+def _(x: Array, *, window: Window, p: float) -> Array:
+    # PyTorch documents a gradient of 0 at a sum of 0. Only for an even power is that a subgradient.
+    return (_power_pool.forward(x, window=window, p=p) == 0) & (p % 2 != 0 and p != 1)
+
+
 def _pool(
     rank: int, input: Array, p: float, kernel_size: Sizes, stride: Sizes | None, ceil_mode: bool
 ) -> Array:
