@@ -68,14 +68,14 @@ def embedding_bag(rng: Random, table: Shape, bags: int, length: int, is_ragged: 
 
 CASES = {
     "ctc_loss": case(
-        "science",
+        "scientific",
         ctc_loss,
         [((500, 32, 32), 100), ((200, 8, 5000), 30), ((41, 257, 37), 9)],
         tiny=((7, 2, 4), 2),
         dtypes=("float32",),
     ),
     "embedding_bag": case(
-        "science",
+        "scientific",
         embedding_bag,
         [
             ((100_000, 64), 2048, 50, True),

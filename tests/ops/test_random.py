@@ -108,9 +108,10 @@ def test_a_key_is_required_and_draws_the_same_with_64_bits(name):
 
     with pytest.raises(ValueError, match=f"^{name}: .* a random key.*key=jax.random.key"):
         sample.function(op=without_key)(*sample.arrays())
-    narrow = np.asarray(sample.function()(*sample.arrays()))
+    narrow = jax.tree.leaves(sample.function()(*sample.arrays()))
     with jax.enable_x64():
-        assert_allclose(np.asarray(sample.function()(*sample.arrays())), narrow, 1e-6)
+        for a, b in zip(jax.tree.leaves(sample.function()(*sample.arrays())), narrow):
+            assert_allclose(a, b, 1e-6)
 
 
 def test_only_ops_that_are_given_no_tensor_make_a_tensor():
