@@ -1,7 +1,7 @@
 """Calls on odd shapes that, between them, reach every back end's body of every kernel."""
 
 from fvjp._samples.linalg import hermitian, separated
-from fvjp._samples.sample import KEY, Input, Sample, between, integers, mask, normal
+from fvjp._samples.sample import KEY, Input, Sample, between, integers, mask, normal, values
 
 
 def _wide(*shape):
@@ -41,6 +41,9 @@ CASES = [
     Sample("log_softmax", _wide(3, 2101), 1),
     Sample("logsumexp", _wide(5, 37), 1),
     Sample("cross_entropy", _wide(9, 37), integers(37, 9), ignore_index=3),
+    Sample("ctc_loss", normal(37, 3, 5), integers(5, 3, 19, low=1), [37, 30, 0], [19, 4, 0]),
+    Sample("embedding_bag", integers(7, 23), normal(7, 19), values([0, 5, 5]), padding_idx=2),
+    Sample("embedding_bag", integers(7, 3, 5), normal(7, 19), mode="max"),
     Sample("layer_norm", normal(3, 5, 37), (37,), normal(37), normal(37)),
     Sample("rms_norm", normal(3, 2101), (2101,)),
     Sample("batch_norm", normal(3, 5, 7, 9), None, None, normal(5), normal(5), True),

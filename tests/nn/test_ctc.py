@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fvjp
+from fvjp._core.kernel import bodies_of
 
 FRAMES, CLASSES = 4, 3
 TARGETS = [[1, 2], [2, 2], [], [1], [2, 1, 2], [1, 1, 1], [], [2]]
@@ -77,12 +78,20 @@ KINDS = {
 }
 
 
+@pytest.fixture(scope="module", params=[None, "cpu"], ids=["formula", "native"])
+def programs(request):
+    """For padded and for concatenated targets, with the formulas and with the CPU's bodies."""
+    with bodies_of(request.param):
+        lowered = [traced.lower(SCORES, each, INPUT_LENGTHS, LENGTHS) for each in (PADDED, JOINED)]
+    return [program.compile() for program in lowered]
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_losses_and_gradients_are_those_of_the_paths(kind):
+def test_losses_and_gradients_are_those_of_the_paths(kind, programs):
     scores = np.float32(KINDS[kind])
     losses, grads, _ = expected(scores)
-    for targets in (PADDED, JOINED):
-        got = traced(scores, targets, INPUT_LENGTHS, LENGTHS)
+    for program, targets in zip(programs, (PADDED, JOINED)):
+        got = program(scores, targets, INPUT_LENGTHS, LENGTHS)
         assert_allclose(got[0], losses, 1e-5, 1e-30)
         assert_allclose(got[1], grads, 1e-4, 1e-30)
 

@@ -18,6 +18,8 @@ _SMALLEST = 1 << 12
 _MODULES = {
     "attention.forward": "attention_forward",
     "attention.backward": "attention_backward",
+    "bags": "add_rows winning_rows",
+    "ctc": "ctc_forward ctc_backward",
     "images.convolution": "correlate correlate_transposed filter_gradient",
     "norms.bodies": "standardize_forward standardize_backward",
     "images.pooling": "max_pool_forward unpool",
