@@ -172,3 +172,8 @@ def test_the_pseudoinverse_is_right_at_ties_at_low_rank_and_with_values_cut_off(
 
     every = jax.jit(jax.vmap(jax.vmap(gradient, (0, None)), (None, 0)))
     assert_close(every(batch, SCALES), [want] * len(SCALES))
+
+
+def test_the_checker_takes_a_factors_flipped_sign_for_a_jump():
+    # LAPACK leaves a column unreflected just where it is triangular already.
+    assert fvjp.compare(linalg.qr, np.float32([[1, 1], [1, -1], [0, 0]]), search=False).ok

@@ -109,10 +109,20 @@ class Neighbourhood:
                 return cotangent, valid
         return None
 
+    def _has_flipped_signs(self, value: Vector) -> bool:
+        """Whether a result is the negative of what it is nearby, as a factorization's can be.
+
+        That is a jump, although the results that are 0 do not show it.
+        """
+        near = np.array([self.sample(ramp, self.point.cotangent).value for ramp in self.ramps()])
+        return bool((np.abs(near + value) < 1e-2 * np.abs(value)).all(0).any())
+
     def _separate(self, cotangent: Vector, plain: Vector | None) -> Vector | None:
         value, got = self.subject.rule(self.point.pulling(cotangent))
         drift = self.drift(cotangent, value)
         if drift is None:
+            return None
+        if plain is not None and np.allclose(got, plain) and self._has_flipped_signs(value):
             return None
 
         def gradients(directions: Iterator[Vector]) -> Iterator[Vector]:
