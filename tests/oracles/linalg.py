@@ -98,6 +98,9 @@ def matrix_function(a, f):
 
 def pinv(a, *, rtol=None, **options):
     """PyTorch's gradient holds only if the values that are cut off are 0."""
+    if options.get("hermitian"):  # Its backward reads the triangle that its forward ignores.
+        lower = a.tril() + a.tril(-1)
+        a = a + ((lower + lower.mH) / 2 - a).detach()
     if not rtol or not a.numel():
         return torch.linalg.pinv(a, rtol=rtol, **options)
     u, values, vh = torch.linalg.svd(a, False)

@@ -60,9 +60,9 @@ TABLE = [
         rounded=_unrounded,
     ),
     Difference(
-        "cut-off singular values",
-        "`pinv` has its true gradient when values that are not 0 are cut off, and `lstsq`'s"
-        " singular values have one; PyTorch's is that at constant rank, and none.",
+        "`pinv` and `lstsq`",
+        "`pinv` has its true gradient also when values that are not 0 are cut off, and with"
+        " `hermitian` never reads the upper triangle. `lstsq`'s singular values have a gradient.",
         _samples_of("linalg.pinv", "linalg.lstsq"),
         spelled,
         rounded=_unrounded,
