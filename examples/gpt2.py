@@ -1,7 +1,8 @@
 """GPT-2, as transformers' source reads, with the published weights of `distilbert/distilgpt2`.
 
 python -m examples.gpt2 generate "The meaning of life is" [--weights FILE]
-python -m examples.gpt2 finetune TEXT_FILE [--save FILE]
+
+To fine-tune it, see finetune.py.
 """
 
 import argparse
@@ -13,9 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-import optax
-from rich.progress import track
 
 import fvjp
 from fvjp import Tensor
@@ -199,55 +197,23 @@ def generate(
         yield tokens[0]
 
 
-def finetune(
-    params: Params, tokens: Sequence[int], steps: int, batch_size: int, length: int
-) -> Params:
-    """Train on random stretches of `length` tokens, with dropout."""
-    windows = np.lib.stride_tricks.sliding_window_view(np.array(tokens), min(length, len(tokens)))
-    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(5e-5, weight_decay=0.0))
-    state = fvjp.TrainState.create(params, optimizer, jax.random.key(0))
-    step = fvjp.train_step(loss, optimizer, donate=True)
-
-    rng = np.random.default_rng(0)
-    for i in track(range(steps), "Fine-tuning"):
-        batch = windows[rng.integers(len(windows), size=batch_size)]
-        state, value = step(state, fvjp.tensor(batch))
-        print(f"step {i + 1}: loss {value:.4f}")
-    return state.params
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    commands = parser.add_subparsers(dest="command", required=True)
-    writing, tuning = commands.add_parser("generate"), commands.add_parser("finetune")
-    writing.add_argument("prompt")
-    writing.add_argument("--tokens", type=int, default=40)
-    writing.add_argument("--top-k", type=int, default=50, help="1 takes the likeliest token")
-    writing.add_argument("--seed", type=int, default=0)
-    tuning.add_argument("text", type=Path, help="a UTF-8 text file")
-    tuning.add_argument("--steps", type=int, default=20)
-    tuning.add_argument("--batch-size", type=int, default=2)
-    tuning.add_argument("--length", type=int, default=128, help="tokens in each example")
-    tuning.add_argument("--save", type=Path, help="where to write the weights")
-    for command in (writing, tuning):
-        command.add_argument("--weights", type=Path, help="a file that --save wrote")
+    parser.add_argument("command", choices=["generate"])
+    parser.add_argument("prompt")
+    parser.add_argument("--tokens", type=int, default=40)
+    parser.add_argument("--top-k", type=int, default=50, help="1 takes the likeliest token")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--weights", type=Path, help="such as finetune.py's model.safetensors")
     args = parser.parse_args()
 
     tokenizer = load_tokenizer()
     params = fvjp.load(args.weights) if args.weights else pretrained()
-    if args.command == "generate":
-        prompt = list(tokenizer.encode(args.prompt).ids) or [END_OF_TEXT]
-        tokens = generate(params, prompt, args.tokens, jax.random.key(args.seed), args.top_k)
-        print(tokenizer.decode([*prompt, *takewhile(lambda token: token != END_OF_TEXT, tokens)]))
-        return
-    text = list(tokenizer.encode(args.text.read_text(encoding="utf-8")).ids)
-    if len(text) < 2 or not 2 <= args.length <= DISTILGPT2.n_positions:
-        parser.error(f"the text needs 2 or more tokens, and --length 2 to {DISTILGPT2.n_positions}")
-    params = finetune(params, text, args.steps, args.batch_size, args.length)
-    if args.save:
-        fvjp.save(params, args.save)
+    prompt = list(tokenizer.encode(args.prompt).ids) or [END_OF_TEXT]
+    tokens = generate(params, prompt, args.tokens, jax.random.key(args.seed), args.top_k)
+    print(tokenizer.decode([*prompt, *takewhile(lambda token: token != END_OF_TEXT, tokens)]))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import fvjp
 
 torch = pytest.importorskip("torch")
 
-from examples import gpt2, resnet  # noqa: E402
+from examples import finetune, gpt2, resnet  # noqa: E402
 from tests.examples.torch_models import GPT2, ResNet  # noqa: E402
 
 TINY_RESNET = resnet.Config(layers=(1, 1), width=4, num_classes=5)
@@ -223,11 +223,11 @@ def test_resnet18_classifies_the_photographs_and_learns_them(monkeypatch, capsys
 
 
 @pytest.mark.models
-def test_distilgpt2_writes_english_and_learns_a_text_file(monkeypatch, capsys, tmp_path):
-    text, saved = tmp_path / "text.txt", tmp_path / "tuned.safetensors"
-    text.write_text(TEXT)
-    values = losses(run(gpt2, monkeypatch, capsys, "finetune", text, "--steps", 4, "--save", saved))
+def test_distilgpt2_writes_english_with_weights_that_finetune_saved(monkeypatch, capsys, tmp_path):
+    (text := tmp_path / "text.txt").write_text(TEXT)
+    options = "--steps", 4, "--length", 32, "--batch-size", 1, "--out", tmp_path / "tuned"
+    values = losses(run(finetune, monkeypatch, capsys, gpt2.CHECKPOINT, text, *options))
     assert values[-1] < values[0]
-    options = "--tokens", 2, "--top-k", 1, "--weights", saved
+    options = "--tokens", 2, "--top-k", 1, "--weights", tmp_path / "tuned" / "model.safetensors"
     written = run(gpt2, monkeypatch, capsys, "generate", "The President of the United", *options)
     assert written.startswith("The President of the United States")
