@@ -7,7 +7,7 @@ DEV := .venv
 NEWEST := .venv-newest
 PIP := -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-native test-huge test-newest test-models conformance lint bench docs
+.PHONY: demo test test-native test-huge test-newest test-models conformance converter-coverage lint bench docs
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python -m examples.digits
@@ -42,6 +42,11 @@ test-models: $(DEV)/ready
 
 conformance: $(DEV)/ready
 	$(DEV)/bin/python -m tests.conformance --jobs 2 --write
+
+converter-coverage: $(DEV)/ready
+	status=0; for suite in architectures modules ops; do \
+		$(DEV)/bin/python -m tests.convert $$suite --jobs 2 --write || status=1; \
+	done; exit $$status
 
 lint: $(DEV)/ready
 	$(DEV)/bin/ruff check

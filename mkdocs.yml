@@ -4,6 +4,7 @@ theme: readthedocs
 nav:
   - Overview: index.md
   - Training: training.md
+  - Converting a PyTorch module: converting.md
   - Porting from PyTorch: porting.md
   - Checking a rule: checking.md
   - Writing a rule: rules.md

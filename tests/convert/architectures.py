@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from tests.oracles import torch
+from tests.convert.agreement import assert_agrees, torch
 
 transformers = pytest.importorskip("transformers")
 peft = pytest.importorskip("peft")
@@ -276,3 +276,8 @@ def build(name):
         for weight in module.parameters():  # Many start as zeros or ones, which would hide a fault.
             weight += 0.05 * torch.randn_like(weight)
     return module.train(), batch
+
+
+def check(name):
+    module, batch = build(name)
+    assert_agrees(module, tolerance=2e-4, example=name in NEED_AN_EXAMPLE, **batch)

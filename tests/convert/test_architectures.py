@@ -1,12 +1,17 @@
-"""Whole models agree with PyTorch. `make convert-coverage` runs them all."""
+"""A share of the architectures and of PyTorch's samples. `make converter-coverage` runs all."""
 
 import pytest
 
-from tests.convert.agreement import assert_agrees
-from tests.convert.architectures import build
+from tests.convert import architectures
 
 
-@pytest.mark.parametrize("name", ["BERT", "LoRA", "Mixtral", "ResNet", "T5"])
+@pytest.mark.parametrize("name", ["BERT", "Mixtral", "Mamba", "ResNet", "T5"])
 def test_the_loss_every_gradient_and_every_buffer_agree(name):
-    module, batch = build(name)
-    assert_agrees(module, tolerance=2e-4, **batch)
+    architectures.check(name)
+
+
+@pytest.mark.parametrize("name", ["CTCLoss", "ConvTranspose2d", "GRU", "MultiheadAttention"])
+def test_a_sample_of_pytorchs_module_db_agrees(name):
+    from tests.convert import samples  # Its tables take seconds to load.
+
+    assert samples.check([*samples.of_module(name)][-1])

@@ -27,6 +27,8 @@ translates("unfold")(OPS["Tensor.unfold"])
 translates("constant_pad_nd")(ops.pad)
 translates("_softmax")(ops.softmax)
 translates("_log_softmax")(ops.log_softmax)
+translates("stft.default")(partial(ops.stft, center=False))  # `torch.stft` has padded already.
+translates("cholesky")(OPS["linalg.cholesky"])
 decomposes("lstm.data", "gru.data")
 
 for _rank in (1, 2, 3):
@@ -131,6 +133,13 @@ def _(
     mode: Any = ("bilinear", "nearest", "bicubic")[interpolation_mode]
     padding: Any = ("zeros", "border", "reflection")[padding_mode]
     return ops.grid_sample(input, grid, mode, padding, align_corners)
+
+
+@translates("_safe_softmax")
+def _(input: Array, dim: int) -> Array:
+    """0 in a row that is wholly masked."""
+    is_masked = ops.all(ops.eq(input, -jnp.inf), dim, keepdim=True)
+    return ops.where(is_masked, 0, ops.softmax(ops.where(is_masked, 0, input), dim))
 
 
 @translates("einsum")

@@ -73,7 +73,8 @@ def without_writes(op: Op) -> Op | None:
     for packet in (getattr(getattr(torch.ops, namespace), name + end, None) for end in _ENDINGS):
         for twin in (getattr(packet, each) for each in (packet.overloads() if packet else ())):
             found = [(arg.name, str(arg.type)) for arg in twin._schema.arguments]
-            if found == wanted and not written(twin):
+            is_alike = found == wanted and len(twin._schema.returns) == len(written(op))
+            if is_alike and not written(twin):
                 return twin
     return None
 

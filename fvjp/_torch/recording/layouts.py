@@ -112,10 +112,21 @@ def _grouped_mm(x: Layout, weight: Layout, *_: Any) -> Results:
     return _fresh((x.shape[0], weight.shape[-1]), x.dtype)
 
 
+def _cov(x: Layout, correction: int, *weights: Layout | None) -> Results:
+    return results_of(torch.ops.aten.cov.default, (x, 0, None, None), lambda _: None)
+
+
+def _lstsq(*args: Any) -> Results:
+    """Which results are empty depends on the device's driver."""
+    return _run(torch.ops.aten.linalg_lstsq.default, args, "cpu", lambda _: None)
+
+
 _BY_HAND: dict[str, Callable[..., Results]] = {
     "aten.view.default": _view,
     "aten.ctc_loss.Tensor": _ctc_loss,
     "aten.ctc_loss.IntList": _ctc_loss,
     "aten._grouped_mm.default": _grouped_mm,
+    "aten.cov.default": _cov,
+    "aten.linalg_lstsq.default": _lstsq,
 }
-"""The last three have no rule for shapes, and check their lengths or offsets when they run."""
+"""For the ops whose rule for shapes is wrong, or which have none and refuse tensors of zeros."""
