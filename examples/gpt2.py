@@ -160,7 +160,7 @@ def pretrained() -> Params:
 def load_tokenizer() -> Any:
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_file(download("tokenizer.json")).compile()
+    return Tokenizer.from_file(download("tokenizer.json"))
 
 
 @partial(jax.jit, static_argnames="config", donate_argnames="cache")

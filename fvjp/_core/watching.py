@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -21,6 +22,8 @@ class _Watcher:
         """The watched op and the user's line, to start a check's message with."""
         self.collects = jax.make_user_context(False)
         """Whether `with_faults` gathers the faults that would otherwise stop the program."""
+        self.source = ContextVar("source", default="")
+        """The user's line, where that is not on the stack, as for a converted module's op."""
 
     def call(self, name: str, run: Run, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         hook: Hook | None = self.hook.value

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -43,7 +44,7 @@ def run(
     fuse(roots)
     values = dict(zip(roots, evaluate(roots, session.inputs)))
     faults = [
-        Fault(lambda each=each: values[each.node] != each.expected, ValueError(each.failure))
+        Fault(partial(jnp.not_equal, values[each.node], each.expected), ValueError(each.failure))
         for each in recording.assumptions
     ]
     failed = _failed(faults) if faults else None

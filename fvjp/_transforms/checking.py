@@ -69,6 +69,8 @@ def _after(event: Array, y: Array) -> Array:
 
 
 def _users_line() -> str:
+    if source := watcher.source.get():
+        return source
     frame = inspect.currentframe()
     while frame and frame.f_back and _package_of(frame.f_globals) in ("fvjp", "jax"):
         frame = frame.f_back

@@ -180,6 +180,16 @@ def test_a_checkpoint_keeps_only_its_inputs_and_draws_the_same_numbers(reentrant
     np.testing.assert_allclose(got, want, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_torchscript_function_that_pytorch_has_optimised_keeps_its_gradient(x64):
+    @torch.jit.script
+    def swish(x):
+        return x * torch.sigmoid(x) + 1
+
+    module = Program(lambda self, x: swish(swish(swish(swish(x * self.w)))))
+    assert_agrees(module, normal(3, 4).requires_grad_())
+
+
 def test_forward_hooks_run(x64):
     module = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 2)).double()
     module[0].register_forward_pre_hook(lambda layer, args: (args[0] * layer.bias,))

@@ -113,6 +113,20 @@ class Refused:
         self.step = getattr(self, "step", 0) + 1
         return x * (self.step > 1000)  # here
 
+    def a_buffer_registered_in_the_first_call(self, x):
+        """later call"""
+        if not hasattr(self, "total"):
+            self.register_buffer("total", torch.zeros(3, 4))
+        return self.total.add_(x)  # here
+
+    def a_generator_of_numpys(self, x):
+        """a generator"""
+        return x * np.random.default_rng().random()  # here
+
+    def a_function_as_an_argument(self, x):
+        """torch.where"""
+        return torch.ops.higher_order.cond(x.sum() > 0, torch.sin, torch.cos, (x,))  # here
+
     def an_op_that_fvjp_lacks(self, x):
         """no op for aten.special_airy_ai"""
         return torch.special.airy_ai(x)  # here
@@ -238,3 +252,14 @@ def test_a_modules_own_check_needs_no_example_and_still_runs(function):
     assert np.isfinite(run(Program(function), normal(3, 4).abs())).all()
     with pytest.raises(Exception, match="own check of its values fails"):
         np.asarray(run(Program(function), normal(3, 4)))
+
+
+def test_checked_names_the_modules_own_line():
+    model = fvjp.from_torch(nn.Sequential(Program(logarithm)))
+    line = logarithm.__code__.co_firstlineno + 1
+    with pytest.raises(Exception, match=rf"log at .*test_refusals.py:{line}, in 0 \(Program\)"):
+        fvjp.checked(model.apply)(weights_of(model), -np.ones(2, "f"))
+
+
+def logarithm(self, x):
+    return x.log()

@@ -26,22 +26,22 @@ translates("feature_dropout")(ops.dropout2d)
 
 @translates("randint")
 def _(high: int, size: Any, dtype: Any, key: Array, low: int = 0) -> Array:
-    return ops.randint(low, high, size, key=key)
+    return ops.randint(low, high, size, key=key).data
 
 
 @translates("randint_like")
 def _(input: Array, high: int, dtype: Any, key: Array, low: int = 0) -> Array:
-    return ops.randint(low, high, input.shape, key=key)
+    return ops.randint(low, high, input.shape, key=key).data
 
 
 @translates("randperm")
 def _(n: int, dtype: Any, key: Array) -> Array:
-    return ops.randperm(n, key=key)
+    return ops.randperm(n, key=key).data
 
 
 @translates("random.from", "random.to")
 def _(input: Array, to: int, key: Array, low: int = 0) -> Array:
-    return ops.randint(low, to, input.shape, key=key)
+    return ops.randint(low, to, input.shape, key=key).data
 
 
 @translates("uniform")

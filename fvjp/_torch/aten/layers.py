@@ -40,7 +40,7 @@ for _rank in (1, 2, 3):
     translates(f"replication_pad{_rank}d")(partial(ops.pad, mode="replicate"))
 
 
-def _with_statistics(found: Any, *before: Array | None) -> tuple[Array, ...]:
+def _with_statistics(found: Any, *before: Any) -> tuple[Array, ...]:
     """A norm's result, then those running statistics that there are."""
     y, *after = found if isinstance(found, tuple) else (found, *before)
     return y, *(each for each in after if each is not None)
@@ -103,7 +103,7 @@ def _(
 
 
 def _upsampled(
-    mode: str,
+    mode: Any,
     antialias: bool,
     input: Array,
     output_size: Sizes | None,

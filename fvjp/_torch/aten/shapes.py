@@ -11,6 +11,7 @@ from fvjp._torch.aten.table import decomposes, translates
 from fvjp._torch.graph.node import Spec
 
 decomposes("atleast_1d", "atleast_2d", "atleast_3d")
+translates("_conj")(ops.conj)
 translates("_is_all_true")(ops.all)
 translates("_is_any_true")(ops.any)
 
@@ -24,7 +25,7 @@ def _(input: Array, dtype: DType) -> Array:
 
 @translates("view.dtype")
 def _(input: Array, dtype: DType, result: Spec) -> Array:
-    ratio = dtype.itemsize // input.dtype.itemsize
+    ratio = np.dtype(dtype).itemsize // input.dtype.itemsize
     grouped = input.reshape(*result.shape, ratio) if ratio > 1 else input
     return lax.bitcast_convert_type(grouped, dtype).reshape(result.shape)
 

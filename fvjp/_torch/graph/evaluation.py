@@ -11,6 +11,7 @@ import numpy as np
 
 from fvjp._core import Box, converted
 from fvjp._core.errors import BAD_INPUT
+from fvjp._core.watching import watcher
 from fvjp._torch.errors import ConversionError
 from fvjp._torch.graph.arrays import jax_dtype, to_numpy
 from fvjp._torch.graph.node import Node, is_constant, nodes_in, substituted, upstream
@@ -86,11 +87,15 @@ def _constant(node: Node) -> Any:
 
 def _value(node: Node, values: Mapping[Node, Any]) -> Any:
     assert node.run is not None, f"{node} has no value"
+    place = node.place
+    token = watcher.source.set(place.file and f"{place.file}:{place.line}, in {place.module}")
     try:
         result = node.run(*substituted(values.__getitem__, node.args))
     except BAD_INPUT as error:
         error.args = (f"{error}\n{node.place}",)
         raise
+    finally:
+        watcher.source.reset(token)
     if node.spec is None:
         return result
     result = result.data if isinstance(result, Box) else result

@@ -1,9 +1,11 @@
 """Nodes that leave a value as it is and change where its gradient goes."""
 
+from collections.abc import Sequence
+
 from jax import Array, lax
 
 from fvjp._core import rule
-from fvjp._torch.graph.node import Gradient, Node
+from fvjp._torch.graph.node import Gradient, Node, computed, substituted, upstream
 
 
 def detached(node: Node) -> Node:
@@ -23,6 +25,16 @@ def with_gradient_of(value: Node, source: Node) -> Node:
     if source.gradient is Gradient.NONE or source.spec.shape != value.spec.shape:
         return value
     return Node("with_gradient_of", (value, source), straight_through, value.spec, source.gradient)
+
+
+def reattached(node: Node, inputs: Sequence[Node]) -> Node:
+    """`node`, which was computed from the `inputs` once they were detached, from themselves."""
+    copies = {detached(each): each for each in inputs}
+    for old in upstream([node], copies):
+        args = substituted(lambda arg: copies.get(arg, arg), old.args)
+        if args != old.args:
+            copies[old] = computed(old.name, old.run, args, old.spec)
+    return copies.get(node, node)
 
 
 @rule(promote=False)

@@ -37,8 +37,8 @@ class Node:
     name: str
     args: tuple[Any, ...] = ()
     """Nodes, static values, and tuples of either."""
-    run: Callable[..., Any] | None = None
-    """`None` for an input or a constant."""
+    run: Any = None
+    """A function, or `None` for an input or a constant."""
     spec: Any = None
     """A `Spec`, or `None` for what is not one tensor."""
     gradient: Gradient = Gradient.NONE

@@ -4,11 +4,11 @@ import inspect
 import itertools
 import linecache
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -52,6 +52,8 @@ class _Run:
     """Of the submodules, by their `id`."""
     entry: FrameType
     calls: dict[FrameType, int] = field(default_factory=dict)
+    callers: dict[CodeType, FrameType] = field(default_factory=dict)
+    """A frame of each function of the user's that has led to an op."""
     refusals: list[ConversionError] = field(default_factory=list)
 
     def number(self, call: FrameType) -> int:
@@ -66,13 +68,18 @@ def describe(path: str, module: torch.nn.Module) -> str:
 
 
 @contextmanager
-def running(module: torch.nn.Module, entry: FrameType) -> Iterator[None]:
-    """For a call of `module` from `entry`. A refusal comes out even if the module catches it."""
+def running(module: torch.nn.Module, entry: FrameType) -> Iterator[Collection[FrameType]]:
+    """For a call of `module` from `entry`. A refusal comes out even if the module catches it.
+
+    It gives a frame of each function of the user's that leads to an op.
+    """
     run = _Run({id(each): describe(path, each) for path, each in module.named_modules()}, entry)
     token = _run.set(run)
     try:
-        yield
+        yield run.callers.values()
     except Exception as error:
+        if isinstance(error, TypeError) and "StandIn" in str(error):
+            error.add_note("A StandIn is a traced tensor. It cannot stand for a Python number.")
         if not run.refusals or error in run.refusals:
             raise
     finally:
@@ -122,8 +129,9 @@ def here() -> Place:
                 function_call = run.number(frame)
         elif not module and (code is _MODULE_CALL or code.co_name == "forward"):
             module = run.paths.get(id(frame.f_locals.get("self")), "")
-        if users is None and is_users(frame.f_globals):
-            users = frame
+        if is_users(frame.f_globals):
+            users = users or frame
+            run.callers.setdefault(code, frame)
         elif pytorchs is None and frame.f_globals.get("__name__", "").startswith(_PYTORCHS_LAYERS):
             pytorchs = frame
         frame = frame.f_back

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from fvjp._core import rule
 from fvjp._torch.graph.arrays import unrecorded
 from fvjp._torch.graph.evaluation import evaluate
-from fvjp._torch.graph.gradients import detached
+from fvjp._torch.graph.gradients import detached, reattached
 from fvjp._torch.graph.node import Node, computed, is_constant, item, nodes_in, upstream
 from fvjp._torch.graph.places import excused, here
 from fvjp._torch.recording.cells import Cell
@@ -45,6 +45,8 @@ class _Origin(torch.autograd.Function):
         return hidden[0]
 
 
+_apply_origin = super(torch.autograd.Function, _Origin).apply
+"""Without the part in Python, which would hand it to `torch.vmap`."""
 _ANCHOR = torch.empty(0, requires_grad=True)
 
 
@@ -57,7 +59,7 @@ class Functions:
         """The first of the recorder's stand-ins that this call made."""
         self._written: list[StandIn] = []
         """Those that it wrote to."""
-        self._tensors: dict[Edge, StandIn] = {}
+        self._tensors: dict[Edge | None, StandIn] = {}
         self._applications: list[_Application] = []
 
     def watch(self) -> None:
@@ -78,7 +80,7 @@ class Functions:
         # PyTorch takes a 0-d tensor in the place of a number only if it has no edge.
         if node.spec.is_inexact and (node.spec.shape or node.gradient) and not tensor.edge:
             with torch.inference_mode(False), unrecorded():
-                super(torch.autograd.Function, _Origin).apply(_ANCHOR, [tensor])
+                _apply_origin(_ANCHOR, [tensor])
             self._tensors[tensor.edge] = tensor
 
     def note_write(self, tensor: StandIn) -> None:
@@ -108,13 +110,16 @@ class Functions:
             tensor.cell = self._tensors[edge].cell
             return
         context = edge[0]
+        if "DifferentiableGraph" in context.name():
+            # An optimised TorchScript function detaches its arguments, to differentiate by itself.
+            tensor.cell = Cell(reattached(tensor.cell.read(), self._inputs(context)), tensor.cell)
         if getattr(context, "_forward_cls", CheckpointFunction) is CheckpointFunction:
             self._tensors[edge] = tensor
             return
         edges = {each.edge: each for each in [tensor, *self._candidates()]}
         tensors = {found[1]: each for found, each in edges.items() if found and found[0] is context}
         self._tensors.update({(context, position): each for position, each in tensors.items()})
-        inputs = tuple(self._argument(each).node for each in context.next_functions if each[0])
+        inputs = self._inputs(context)
         if not any(node.gradient for node in inputs):
             return
         values = tuple(detached(each.cell.read()) for each in tensors.values())
@@ -127,6 +132,9 @@ class Functions:
             else:
                 each.cell = Cell(results[position], each.cell)
         self._applications.append(_Application(context, node, results))
+
+    def _inputs(self, context: Any) -> tuple[Node, ...]:
+        return tuple(self._argument(each).node for each in context.next_functions if each[0])
 
     def _argument(self, edge: Edge) -> StandIn:
         if hasattr(edge[0], "variable"):  # The module's own parameter, reached through a global.
@@ -175,7 +183,7 @@ class Functions:
         def backward(g: Sequence[Array], y: Sequence[Array], *arrays: Array) -> list[Array | None]:
             values = dict(zip([*known, *saved], [*map(jnp.conj, g), *y, *arrays]))
             gradients = iter(evaluate(roots, values))
-            return [grad and jnp.conj(next(gradients)) for grad in grads]
+            return [jnp.conj(next(gradients)) if grad else None for grad in grads]
 
         node.args += saved
         node.run = partial(_applied, node.name, backward)

@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ import torch
 from fvjp._torch.graph.places import Place, describe, here, is_users, refusal
 from fvjp._torch.recording.stand_in import StandIn
 
-_WEIGHTS = ("_parameters", "_buffers")
 _LATE = 10**9
 """A step that lies past every warm-up and schedule."""
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -31,14 +31,22 @@ class Snapshot:
     """What some modules, objects and containers hold, apart from their weights."""
 
     def __init__(self, module: torch.nn.Module, holders: list[Any]) -> None:
-        self._paths = {id(each): describe(path, each) for path, each in module.named_modules()}
-        weights = {id(vars(each)[name]) for each in module.modules() for name in _WEIGHTS}
-        self._before = [(each, _contents(each)) for each in holders if id(each) not in weights]
+        self._paths: dict[int, str] = {}
+        self._weights: dict[int, set[str]] = {}
+        for path, each in module.named_modules():
+            self._paths[id(each)] = describe(path, each)
+            for table in (each._parameters, each._buffers):
+                self._paths[id(table)], self._weights[id(table)] = self._paths[id(each)], set(table)
+        self._before = [(each, self._contents(each)) for each in holders]
+
+    def _contents(self, holder: Any) -> dict[Any, Any]:
+        weights = self._weights.get(id(holder), ())
+        return {name: x for name, x in _contents(holder).items() if name not in weights}
 
     def changes(self) -> list[Change]:
         found = []
         for holder, before in self._before:
-            after = _contents(holder)
+            after = self._contents(holder)
             names = [
                 n for n in {**before, **after} if not _same(before.get(n, ...), after.get(n, ...))
             ]
@@ -76,6 +84,26 @@ def advance_counters(changes: list[Change]) -> bool:
     for holder, name, _ in counters:
         vars(holder)[name] = _LATE
     return bool(counters)
+
+
+def reaches_outside(frame: FrameType) -> bool:
+    """Whether a function names random numbers, or assigns to a variable that outlives its call."""
+    code = frame.f_code
+    named = [*frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
+    return (
+        _assigns_outside(code)
+        or "random" in code.co_names
+        or any(type(x) in _GENERATORS for x in named)
+    )
+
+
+@lru_cache(2**10)
+def _assigns_outside(code: CodeType) -> bool:
+    return any(
+        each.opname == "STORE_GLOBAL"
+        or (each.opname == "STORE_DEREF" and each.argval in code.co_freevars)
+        for each in dis.get_instructions(code)
+    )
 
 
 def generator_states(held: list[Any]) -> list[Any]:

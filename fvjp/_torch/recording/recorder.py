@@ -40,6 +40,8 @@ from fvjp._torch.recording.views import view_by
 
 
 class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True  # To refuse them in the user's terms.
+
     def __init__(self) -> None:
         super().__init__()
         self.knowledge = Knowledge(None, None)
@@ -72,6 +74,7 @@ class Recorder(TorchDispatchMode):
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
+            torch.jit.optimized_execution(False),
             torch._C._AutoDispatchBelowADInplaceOrView(),
             self.overrides,
             self,
@@ -140,6 +143,11 @@ class Recorder(TorchDispatchMode):
         return self._key and Node("key", (self._key, next(self._draws)), jax.random.fold_in)
 
     def __torch_dispatch__(self, op: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            remedy = (
+                "Spell it with plain ops, such as `torch.where` or `scaled_dot_product_attention`."
+            )
+            raise refusal(f"`{op.name()}` takes a function, and cannot be converted.", remedy)
         if op is aten.lift_fresh.default and not isinstance(args[0], StandIn):
             return self.constant(args[0])
         self.functions.watch()
@@ -198,8 +206,8 @@ class Recorder(TorchDispatchMode):
 
         layouts = substituted(Layout.of, (*named.values(),), StandIn)
         found = results_of(op, layouts, lambda i: tensors[i].node.value)
-        if isinstance(found, Result) and found.is_base and not found.is_conjugate:
-            return tensors[found.base]
+        if isinstance(found, Result) and found.is_base:
+            return tensors[found.base or 0]
         updated = [named[each] for each in UPDATED.get(name, ()) if named[each] is not None]
         compute = self._computation(op, found, updated)
         nodes = compute(args)
@@ -231,6 +239,12 @@ class Recorder(TorchDispatchMode):
         is_single = isinstance(found, Result) and name_of(op) not in UPDATED
         return partial(nodes_of, op, specs=specs[0] if is_single else specs, draw=self.draw)
 
+
+# A compiled function that the module calls must not compile the recording itself.
+_dynamo = torch._C._dynamo.eval_frame
+for _listener in (Recorder.__torch_dispatch__, Overrides.__torch_function__):
+    _skip = _dynamo._FrameAction.SKIP
+    _dynamo.set_code_exec_strategy(_listener.__code__, _dynamo._FrameExecStrategy(_skip, _skip))
 
 _CLOSED = Recorder()
 """That of every stand-in whose recording is over."""

@@ -58,7 +58,7 @@ class Session:
         self.inputs: dict[Node, Any] = {}
         """The array for each of the graph's inputs."""
         self._module, self._weights = module, weights
-        self._recorder = Recorder()
+        self._recorder, self._reaches_outside = Recorder(), False
         trained = set(weights.params)
         self._nodes = {
             name: self._input(x, name, weights.specs.get(name), name in trained)
@@ -114,7 +114,8 @@ class Session:
         states = purity.generator_states(before.generators())
         try:
             first, arguments = self._call(call, key, example)
-            if before.changes() or purity.generator_states(before.generators()) != states:
+            has_drawn = purity.generator_states(before.generators()) != states
+            if has_drawn or self._reaches_outside or before.changes():
                 self._require_repeatable(first, arguments, before, holders, call, key, example)
         finally:
             self._recorder.close()
@@ -131,13 +132,14 @@ class Session:
         holders: list[Any],
         *given: Any,
     ) -> None:
-        """The first call changed something. That is harmless if a second call does the same."""
+        """Whatever the first call has changed is harmless if a second call does the same."""
         changes, between = before.changes(), purity.Snapshot(self.copy, holders)
 
         def require_same(later: Recording, its_arguments: list[Node]) -> None:
             node = first_difference(first.roots, later.roots, dict(zip(its_arguments, arguments)))
             if node is not None:
                 names = listed(f"{change.name} of {change.owner}" for change in changes)
+                names = names or "a global, a closure or a generator"
                 raise ConversionError(
                     f"A call changes {names}, and a later call then computes something else",
                     node.place,
@@ -170,7 +172,7 @@ class Session:
         knowledge = Knowledge(self.inputs if is_eager else None, example)
         with (
             _restoring(self._module),
-            running(self.copy, sys._getframe()),
+            running(self.copy, sys._getframe()) as callers,
             recorder.listening(knowledge, key_node),
         ):
             found = self.copy(*args, **kwargs)
@@ -178,10 +180,11 @@ class Session:
             output = to_pytree(found, lambda x: recorder.adopt(x).node)
             buffers = self._buffers_now()
             recorder.functions.record_backwards()
+        self._reaches_outside = any(map(purity.reaches_outside, callers))
         return Recording(output, buffers, knowledge.assumptions, knowledge.taken), arguments
 
     def _buffers_now(self) -> dict[str, Node]:
-        buffers = {}
+        buffers: dict[str, Node] = {}
         for name, held in self._slots.items():
             tensors = [slot.holder.get(slot.key) for slot in held]
             nodes = {None if x is None else self._recorder.adopt(x).node for x in tensors}

@@ -122,6 +122,7 @@ class Shadow:
 
     def _filled(self, value: Any) -> Any:
         """A container or an object. It is noted before it is filled, since it may hold itself."""
+        copy: Any
         if isinstance(value, _CONTAINERS):
             copy = self._copies[id(value)] = shallow_copy(value)
             if isinstance(value, dict):

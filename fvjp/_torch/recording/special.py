@@ -130,6 +130,12 @@ def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
         return x.shape == y.shape and bool((x == y).all())
 
 
+@_case("embedding_renorm_")
+def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
+    remedy = "Leave it out, and rescale the weight between the steps."
+    raise refusal("`max_norm` writes to the embedding's parameter.", remedy)
+
+
 @_case("_assert_async")
 def _(recorder: "Recorder", op: Op, named: Arguments) -> Any:
     node = cast(named["self"].node, torch.bool)

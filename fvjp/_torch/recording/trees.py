@@ -53,7 +53,8 @@ def to_pytree(value: Any, leaf: Callable[[torch.Tensor], Any], is_inside: bool =
 
 def _sequence_like(value: Any, parts: list[Any]) -> Any:
     if hasattr(value, "__match_args__"):
-        return _named_tuple(type(value))(*parts)
+        kind: Any = type(value)
+        return _named_tuple(kind)(*parts)
     return parts if isinstance(value, list) else tuple(parts)
 
 
