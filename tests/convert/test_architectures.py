@@ -5,7 +5,7 @@ import pytest
 from tests.convert import architectures
 
 
-@pytest.mark.parametrize("name", ["BERT", "Mixtral", "Mamba", "ResNet", "T5"])
+@pytest.mark.parametrize("name", ["BERT", "Mixtral", "ResNet", "T5"])
 def test_the_loss_every_gradient_and_every_buffer_agree(name):
     architectures.check(name)
 

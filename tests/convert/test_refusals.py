@@ -232,7 +232,7 @@ def test_a_training_step_does_not_go_on_with_another_branch():
 
 class Checks:
     def of_a_distribution(self, x):
-        return torch.distributions.Normal(self.w, x).log_prob(self.b)
+        return torch.distributions.Normal(self.w, x, validate_args=True).log_prob(self.b)
 
     def of_a_loss(self, x):
         return nn.functional.gaussian_nll_loss(self.w, self.b, x)
