@@ -13,7 +13,7 @@ from jax.experimental import checkify
 
 from fvjp._core.dtypes import has_na, is_inexact
 from fvjp._core.watching import watcher
-from fvjp._jax import is_traced, raise_if, run_without_raising
+from fvjp._jax import is_on_host, raise_if, run_without_raising
 
 T = TypeVar("T")
 
@@ -28,12 +28,12 @@ class Fault(NamedTuple):
 
 
 def check_values(is_bad: Callable[..., Any], message: str, *operands: Any) -> Fault | None:
-    """Refuse operands where `is_bad` finds a fault. If one is traced, return the `Fault` instead.
+    """Refuse operands where `is_bad` finds a fault. Unless all are on the host, return the `Fault`.
 
     `is_bad` gets NumPy's arrays for known values, so it is spelled with operators and methods.
     Under `fvjp.checked`, traced ones are checked here too.
     """
-    if any(map(is_traced, operands)):
+    if not all(map(is_on_host, operands)):
         fault = Fault(lambda: is_bad(*map(jnp.asarray, operands)), ValueError(message))
         if not watcher.place.value:
             return fault

@@ -26,7 +26,7 @@ from fvjp._core.dtypes import (
 )
 from fvjp._core.errors import IntegerOverflow
 from fvjp._core.watching import watcher
-from fvjp._jax import is_traced
+from fvjp._jax import is_on_host
 
 _POSITIONS = ("index", "indices")
 """Parameters that address values, and stay integers."""
@@ -75,13 +75,13 @@ def with_overflow_as_na(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def refusing_overflow(run: Callable[..., Any]) -> Callable[..., Any]:
-    """`run`, raising at an NA in a result whose values are known, or under `fvjp.checked`."""
+    """`run`, raising at an NA in a result that is on the host, or under `fvjp.checked`."""
 
     def checked(*operands: Any) -> Any:
         result = run(*operands)
         y = result[0] if isinstance(result, tuple) else result
         if y.dtype == np.int32 and has_na(y.dtype):
-            if not is_traced(y):
+            if is_on_host(y):
                 if np.asarray(y).min(initial=0) == NA:
                     raise IntegerOverflow(_MESSAGE)
             elif watcher.place.value:

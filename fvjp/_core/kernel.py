@@ -17,6 +17,8 @@ from fvjp._jax import (
     Flat,
     Target,
     Traced,
+    default_matmul_precision,
+    full_precision_unless,
     is_symbolic,
     jaxpr_as_fun,
     vary_together,
@@ -155,6 +157,8 @@ class _Site:
     jaxpr: ClosedJaxpr
     trial: _Trial | None
     vmaps: tuple[tuple[int | None, ...], ...] = ()
+    precision: str | None = field(default_factory=default_matmul_precision)
+    """Of products. A body is traced later, outside any context that the call was in."""
 
 
 class KernelCall(Traced):
@@ -183,7 +187,7 @@ class KernelCall(Traced):
 
         for dims in site.vmaps:
             run = jax.vmap(run, dims)
-        return run
+        return full_precision_unless(site.precision)(run)
 
     def _choose(self, target: Target) -> Body | None:
         site = self._site

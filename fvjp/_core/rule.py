@@ -28,6 +28,7 @@ from fvjp._jax import (
     Sparse,
     default_matmul_precision,
     fill,
+    full_precision_unless,
     is_differentiable,
     pick,
     vary_together,
@@ -177,8 +178,7 @@ def merge_batch_dims(x: Array, is_mapped: bool, lead: Shape) -> Array:
 @contextmanager
 def as_in_a_rule(precision: str | None) -> Iterator[None]:
     """What a formula is traced under, given the precision of products that the user has set."""
-    # JAX's own default on a GPU is TF32, where PyTorch's is full float32.
-    with jax.default_matmul_precision(precision or "highest"), free_promotion(), watcher.paused():
+    with full_precision_unless(precision), free_promotion(), watcher.paused():
         yield
 
 

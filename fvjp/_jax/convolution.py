@@ -11,6 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from fvjp._jax.meshes import automatic_mesh
 from fvjp._jax.primitive import BatchDims, Call, Flat, Sparse, Target
+from fvjp._jax.tracing import default_matmul_precision
 from fvjp._jax.versions import MISCOUNTS_SPLIT_CONVOLUTIONS
 
 _FEWEST_FOR_TWO_AXES = 4
@@ -18,7 +19,8 @@ _FEWEST_FOR_TWO_AXES = 4
 
 
 def convolve(x: Array, w: Array, groups: int, **window: Any) -> Array:
-    """`lax.conv_general_dilated` in PyTorch's layout."""
+    """`lax.conv_general_dilated` in PyTorch's layout. Unless told otherwise it may use TF32."""
+    window["precision"] = None if default_matmul_precision() else lax.Precision.HIGH
     spreads, padding = window.get("lhs_dilation", ()), window["padding"]
     for dim, each in enumerate(zip(spreads, w.shape[2:], padding)):
         if each == (2, 2, (0, 0)):

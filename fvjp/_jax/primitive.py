@@ -6,7 +6,7 @@ to a bare `custom_jvp`.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -116,7 +116,18 @@ def _target_of(ctx: Any) -> Target:
 
 
 def _lower(ctx: Any, *args: Any, call: Call) -> Any:
-    return mlir.lower_fun(call.body_for(_target_of(ctx)), multiple_results=True)(ctx, *args)
+    body = call.body_for(_target_of(ctx))
+    return mlir.lower_fun(body, multiple_results=True)(_with_a_device(ctx), *args)
+
+
+def _with_a_device(ctx: Any) -> Any:
+    """JAX's cuDNN calls count the program's devices, which JAX lists only if it saw those calls."""
+    module, axes = ctx.module_context, ctx.module_context.axis_context
+    is_alone = isinstance(axes, mlir.ShardingContext) and axes.num_devices == 1
+    if "cuda" not in module.platforms or not is_alone or axes.device_assignment:
+        return ctx
+    axes = replace(axes, device_assignment=(jax.devices()[0],))
+    return ctx.replace(module_context=module.replace(axis_context=axes))
 
 
 def _jvp(args: Sequence[Array], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:

@@ -1,6 +1,7 @@
 """Questions about traced values, and the flat lists in which JAX hands them around."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -48,6 +49,13 @@ eagerly = jax.core.eval_context
 """A context in which ops on known values run at once, also while a function is being traced."""
 
 
+def is_on_host(x: Any) -> bool:
+    """Whether `x` can be looked at without waiting for an accelerator."""
+    if not isinstance(x, Array):
+        return True
+    return not is_traced(x) and next(iter(x.devices())).platform == "cpu"
+
+
 def is_float(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, jnp.floating)
 
@@ -73,8 +81,20 @@ def _(size: int, mapped: list[bool], mask: Array) -> tuple[Array, bool]:
     return everywhere(mask), False
 
 
+_is_by_default = jax.make_user_context(False)
+
+
 def default_matmul_precision() -> str | None:
-    return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    """The precision of products that the user has set, if any."""
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return None if _is_by_default.value and precision == "float32" else precision
+
+
+@contextmanager
+def full_precision_unless(precision: str | None) -> Iterator[None]:
+    """JAX's own default for products on a GPU is TF32, where PyTorch's is full float32."""
+    with jax.default_matmul_precision(precision or "float32"), _is_by_default(precision is None):
+        yield
 
 
 def zeros_of(aval: Any) -> Array:

@@ -21,7 +21,7 @@ from fvjp._core import (
     rule,
     widened,
 )
-from fvjp._jax import is_traced
+from fvjp._jax import is_on_host
 from fvjp._ops.activations.sigmoids import log1p_exp, logistic
 from fvjp._ops.elementwise.arithmetic import div, mul, sub
 from fvjp._ops.elementwise.clamps import abs
@@ -205,7 +205,7 @@ def _(x: Array, t: Array) -> Array:
 
 def _check_probabilities(input: Array, target: Array) -> None:
     for name, x in (("input", input), ("target", target)):
-        if not is_traced(x):
+        if is_on_host(x):
             values = np.asarray(x)
             outside = values[(values < 0) | (values > 1)]
             if outside.size:
