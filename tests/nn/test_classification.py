@@ -1,5 +1,6 @@
 """The losses over classes: bad targets, and `linear_cross_entropy`'s blocks."""
 
+import re
 from functools import partial
 
 import jax
@@ -61,7 +62,7 @@ def test_linear_cross_entropy_equals_its_two_halves(rows, reduction):
 @pytest.mark.parametrize(
     "combined",
     [jnp.mean, lambda each: -each[1], lambda each: jnp.log(each).sum(), lambda each: 0 * each[0]],
-    ids=["as guessed", "one example", "unevenly", "not at all"],
+    ids=["as assumed", "one example", "unevenly", "not at all"],
 )
 def test_mapped_linear_cross_entropy_is_right_for_any_cotangent(reduction, combined):
     rng = np.random.default_rng(0)
@@ -112,3 +113,10 @@ def test_linear_cross_entropy_never_holds_all_the_logits(loss):
     x, w = (jax.ShapeDtypeStruct((size, 64), "float32") for size in (rows, classes))
     step = jax.jit(jax.grad(loss, (0, 1))).lower(x, w, np.zeros(rows, "int32")).compile()
     assert step.memory_analysis().temp_size_in_bytes < rows * classes * 4 / 5
+
+
+def test_linear_cross_entropy_takes_no_gradient_that_is_not_asked_for():
+    x, w = (jax.ShapeDtypeStruct(shape, "float32") for shape in [(8, 512), (4096, 512)])
+    for function in (fvjp.linear_cross_entropy, jax.grad(fvjp.linear_cross_entropy)):
+        compiled = jax.jit(function).lower(x, w, np.zeros(8, "int32")).compile()
+        assert " add(" not in "".join(re.findall(r"= f32\[4096,512\].*", compiled.as_text()))

@@ -5,30 +5,25 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._jax import everywhere
-from fvjp._ops.losses.logit_blocks import (
-    Options,
-    Rows,
-    Shared,
-    block_gradients,
-    shared_gradients,
-    weighted_blocks,
-)
+from fvjp._ops.losses.head_rules import for_each_loss, shared_gradients
+from fvjp._ops.losses.logit_blocks import Blocks, Options, Rows, Shared, block_gradients
 
 
 @shared_gradients.implement("cpu", shards=True)
 def _(
-    g: Array, expected: Array, early: Shared, rows: Rows, shared: Shared, *, options: Options
+    g: Array, assumed: Array, early: Shared, rows: Rows, shared: Shared, *, options: Options
 ) -> Shared:
-    """A sum or mean over the examples gives a multiple of the expected cotangent."""
-    factors, blocks = g / expected, weighted_blocks(rows, g)
-    as_expected = everywhere(
-        abs(factors - factors[0]) <= 4 * jnp.finfo(g.dtype).eps * abs(factors[0])
-    )
+    factors, blocks = g / assumed, Blocks(rows.x)
+    rounding = 4 * jnp.finfo(g.dtype).eps * abs(factors[0])
+    as_assumed = everywhere(abs(factors - factors[0]) <= rounding)
+    each = jax.tree.map(blocks.split, (for_each_loss(g, rows, shared), rows))
 
-    def step(i: Array, sums: Shared) -> Shared:
-        terms = block_gradients(jax.tree.map(lambda x: x[i], blocks), shared, options)[2]
-        return jax.tree.map(lambda total, term: jnp.where(i, total, 0) + term, sums, terms)
+    def add_block(i: Array, sums: Shared) -> Shared:
+        g, block = jax.tree.map(lambda x: x[i], each)
+        terms = block_gradients(g, block, shared, options)[2]
+        # The first block overwrites the early gradient.
+        return jax.tree.map(lambda total, term: jnp.where(i == 0, 0, total) + term, sums, terms)
 
-    # A loop that may be empty works in the early gradient's memory. A `cond` would not.
-    sums = lax.fori_loop(0, jnp.where(as_expected, 0, len(blocks[1])), step, early)
-    return jax.tree.map(lambda total: jnp.where(as_expected, factors[0], 1) * total, sums)
+    # A loop of no trips leaves the early gradient where it is. A `cond` would copy it.
+    sums = lax.fori_loop(0, jnp.where(as_assumed, 0, blocks.count), add_block, early)
+    return jax.tree.map(lambda total: jnp.where(as_assumed, factors[0], 1) * total, sums)

@@ -13,10 +13,12 @@ from fvjp._core import (
     require_floating,
     require_same_dtype,
     staged,
+    wide,
     widened,
 )
 from fvjp._ops.losses.classification import IGNORE_INDEX, check_targets, mean_of, mean_weights
-from fvjp._ops.losses.logit_blocks import Options, Rows, Shared, example_totals, row_losses
+from fvjp._ops.losses.head_rules import example_totals, row_losses
+from fvjp._ops.losses.logit_blocks import Options, Rows, Shared
 from fvjp._ops.losses.reduction import Reduction
 
 
@@ -39,20 +41,18 @@ def _loss(
     target = target.reshape(shape if is_soft else (shape[0], *shape[2:]))
 
     rows = Rows(x, target)
-    shared = jax.tree.map(
-        lambda part: part.astype(widened(part.dtype)), Shared(linear_weight, linear_bias, weight)
-    )
-    options = Options(input.dtype, ignore_index, smoothing)
+    shared = Shared(linear_weight, linear_bias, None if weight is None else wide(weight))
+    options = Options(ignore_index, smoothing)
     if reduction == "none":
-        found = row_losses(rows, shared, options)
+        found = row_losses(rows, shared, options=options)
         return (found[0] if input.ndim == 1 else found).astype(dtype or input.dtype)
 
     # Under `vmap`, the cotangent that a sum over the examples would give to this one's total.
-    expected = jnp.ones(1, widened(x.dtype))
+    assumed = jnp.ones(1, widened(x.dtype))
     if reduction == "mean":
-        divisor = mean_weights(shape, target, weight, ignore_index, expected.dtype).sum()
-        expected = lax.stop_gradient(jnp.nan_to_num(expected / divisor, nan=1, posinf=1))
-    total = example_totals(rows, shared, expected, options=options)[0]
+        divisor = mean_weights(shape, target, weight, ignore_index, assumed.dtype).sum()
+        assumed = lax.stop_gradient(jnp.nan_to_num(assumed / divisor, nan=1, posinf=1))
+    total = example_totals(rows, shared, assumed, options=options)[0]
     if reduction == "mean":
         total = mean_of(total, shape, target, weight, ignore_index)
     return total.astype(dtype or input.dtype)
@@ -73,7 +73,7 @@ def linear_cross_entropy(
 ) -> Array:
     """`cross_entropy(linear(input, linear_weight, linear_bias), target)`, without all the logits.
 
-    It holds those of at most a few hundred rows at a time, and takes no `options` for that.
+    It holds those of one block of rows at a time, and takes no `options` for that.
 
     Backward: those of `cross_entropy` and `linear`, a block of rows at a time.
     """
