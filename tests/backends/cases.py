@@ -2,6 +2,7 @@
 
 from fvjp._samples.linalg import hermitian, separated
 from fvjp._samples.sample import KEY, Input, Sample, between, integers, mask, normal, values
+from tests.backends import gpu_cases
 
 
 def _wide(*shape):
@@ -30,6 +31,7 @@ def _recurrent(name, gates, size, state):
 
 
 CASES = [
+    *gpu_cases.CASES,
     Sample("gelu", _wide(7, 11, 13)),
     Sample("gelu", _wide(7, 11, 13), approximate="tanh"),
     Sample("silu", _wide(7, 11, 13)),

@@ -12,17 +12,18 @@ PLATFORMS = sorted({platform for kernel in KERNELS.values() for platform in kern
 
 @pytest.mark.parametrize("case", CASES + MAPPED, ids=repr)
 def test_each_body_equals_its_formula(case):
-    compared = 0
+    compared, on_gpu = 0, jax.default_backend() == "gpu"  # Where the CPU's bodies cannot run.
+    platforms = ["gpu"] if on_gpu else PLATFORMS
     for dtype, tolerance in TOLERANCES.items():
         with jax.enable_x64(dtype == "float64"):
-            programs = [lowered(case, dtype, platform) for platform in PLATFORMS]
+            programs = [lowered(case, dtype, platform) for platform in platforms]
             bodies = [(program.compile(), used) for program, used in programs if used]
             formula = bodies and lowered(case, dtype, None)[0].compile()
             for body, used in bodies:
                 compared += 1
                 for kind, xs in inputs(case, dtype):
                     assert_agree(body(xs), formula(xs), tolerance, f"{used}, {dtype}, {kind}")
-    assert compared, "the case reaches no body"
+    assert compared or on_gpu, "the case reaches no body"
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

@@ -1,26 +1,57 @@
-"""Attention in blocks as large as a GPU needs to be busy."""
+"""Attention by cuDNN's flash kernels where they apply, and else in blocks that keep a GPU busy.
+
+A program that XLA splits over devices gets the formula: cuDNN refuses a split sequence, and how
+the operands are split is not known yet when a body is chosen.
+"""
 
 import math
-from functools import partial
-from typing import Any
 
+import jax
+from jax import Array, lax
+
+from fvjp._backends.gpu import flash
+from fvjp._core import wide
 from fvjp._ops.layers.attention_blocks import (
     attention_backward,
     attention_forward,
     attention_mask_backward,
 )
-from fvjp._ops.layers.attention_scores import Options
+from fvjp._ops.layers.attention_scores import Normalizer, Operands, Options
 
 _MOST_SCORES = 1 << 28
-"""A GPU takes up to this many scores at once: a gigabyte for each array of them."""
+"""In a block: a gigabyte for each array of them."""
 _LEAST_ROWS = 128
+"""With fewer queries, a block's products are too thin."""
 
 
-def _in_large_blocks(formula: Any, *args: Any, options: Options) -> Any:
-    x = args[-1]
-    rows = _MOST_SCORES // (math.prod(x.q.shape[:-2]) * x.k.shape[-2])
-    return formula(*args, options=options, rows=max(rows, _LEAST_ROWS))
+def _rows(x: Operands) -> int:
+    return max(_MOST_SCORES // (math.prod(x.q.shape[:-2]) * x.k.shape[-2]), _LEAST_ROWS)
 
 
-for _kernel in (attention_forward, attention_backward, attention_mask_backward):
-    _kernel.implement("gpu", shards=True)(partial(_in_large_blocks, _kernel.formula))
+def _after(g: Array, x: Operands) -> tuple[Array, Operands]:
+    """Keeps XLA from taking the scores for the forward's, which it would then keep until now."""
+    g, q, k = lax.optimization_barrier((g, x.q, x.k))
+    return g, x._replace(q=q, k=k)
+
+
+@attention_forward.implement("gpu")
+def _(x: Operands, *, options: Options) -> tuple[Array, Normalizer]:
+    y, normalizer = attention_forward.formula(x, options=options, rows=_rows(x))
+    # No body here reads the normalizer, so beside cuDNN's call XLA removes the whole formula.
+    return wide(flash.forward(x, options)) if flash.applies(x, options) else y, normalizer
+
+
+@attention_backward.implement("gpu")
+def _(
+    g: Array, y: Array, normalizer: Normalizer, x: Operands, *, options: Options
+) -> tuple[Array, Array, Array]:
+    if flash.applies(x, options):
+        return jax.tree.map(wide, flash.backward(g, x, options))
+    g, x = _after(g, x)
+    return attention_backward.formula(g, y, normalizer, x, options=options, rows=_rows(x))
+
+
+@attention_mask_backward.implement("gpu")
+def _(g: Array, normalizer: Normalizer, x: Operands, *, options: Options) -> Array:
+    g, x = _after(g, x)
+    return attention_mask_backward.formula(g, normalizer, x, options=options, rows=_rows(x))

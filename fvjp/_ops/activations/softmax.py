@@ -66,10 +66,11 @@ def softmax(input: Array, dim: int | None = None, dtype: DType | None = None) ->
 def split_logsumexp(x: Array, *, dims: Shape) -> tuple[Array, Array]:
     """The maximum, and the logsumexp less the maximum, which their sum would round away."""
     top = x.max(dims, keepdims=True)
-    is_top = x == top
+    gaps = x - top
+    is_top = (gaps == 0).astype(x.dtype)
     # A maximum's term is exactly 1. It is taken off, or the small terms would be lost beside it.
-    others = (jnp.exp(x - top) - is_top).sum(dims, keepdims=True)
-    return top, jnp.log1p(others + (is_top.sum(dims, keepdims=True).astype(x.dtype) - 1))
+    others = (jnp.exp(gaps) - is_top).sum(dims, keepdims=True)
+    return top, jnp.log1p(others + (is_top.sum(dims, keepdims=True) - 1))
 
 
 @kernel(widen=True)

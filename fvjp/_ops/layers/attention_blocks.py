@@ -20,7 +20,6 @@ from fvjp._ops.layers.attention_scores import (
     Options,
     attend,
     gradients,
-    score_gradient,
 )
 
 BLOCK_ROWS = 256
@@ -103,13 +102,13 @@ def attention_backward(
     options: Options,
     rows: int = BLOCK_ROWS,
 ) -> tuple[Array, Array, Array]:
-    """`y` is the op's result. A body may take `Σ g·y` for `Σ p·dp`, before it has a whole row."""
+    """The forward's `y` and `normalizer` are for a body that never has a whole row of scores."""
 
-    def visit(*block: Any) -> Any:
-        dq, *terms = gradients(*block, options=options)
-        return dq, terms
+    def visit(first_row: Array, block: Operands, g: Array) -> Any:
+        dq, dk, dv, _ = gradients(first_row, block, g, options)
+        return dq, [dk, dv]
 
-    dq, (dk, dv) = _over_blocks(visit, x, (g, normalizer), [x.k, x.v], rows, options.causal)
+    dq, (dk, dv) = _over_blocks(visit, x, (g,), [x.k, x.v], rows, options.causal)
     return dq, dk, dv
 
 
@@ -120,10 +119,9 @@ def attention_mask_backward(
     assert x.mask is not None
     is_shared = x.mask.shape[-2] == 1
 
-    def visit(first_row: Array, block: Any, *theirs: Any) -> Any:
-        ds, _ = score_gradient(first_row, block, *theirs, options=options)
-        dmask = sum_to(ds, block.mask.shape)
+    def visit(first_row: Array, block: Any, g: Array) -> Any:
+        dmask = sum_to(gradients(first_row, block, g, options)[3], block.mask.shape)
         return (None, [dmask]) if is_shared else (dmask, [])
 
-    own, sums = _over_blocks(visit, x, (g, normalizer), [x.mask] * is_shared, rows, causal=False)
+    own, sums = _over_blocks(visit, x, (g,), [x.mask] * is_shared, rows, causal=False)
     return sums[0] if is_shared else own

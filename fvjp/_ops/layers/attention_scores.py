@@ -1,6 +1,7 @@
 """Attention and its gradients, for some consecutive queries at once."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fvjp._core import clipped, converted, widened
+from fvjp._core import Shape, clipped, converted, widened
 from fvjp._ops.activations.softmax import softmax_backward
 from fvjp._ops.layers.dropout import survivors_scale
 
@@ -77,70 +78,71 @@ def _dot(a: Array, b: Array, dtype: jnp.dtype) -> Array:
     return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=widened(dtype))
 
 
-def _stacked(a: Array, heads: int) -> Array:
-    """With the rows of each group of heads one below the other, which leaves `heads` heads."""
-    *batch, own_heads, rows, size = a.shape
-    return a.reshape(*batch, heads, own_heads // heads * rows, size)
+def _stacked(a: Array, x: Operands) -> Array:
+    """With the rows of each group of heads one below the other, which leaves the keys' heads.
+
+    `a` broadcasts against the queries' heads and rows, and so does the result against theirs.
+    """
+    (*batch, heads, rows, size), group = a.shape, x.q.shape[-3] // x.k.shape[-3]
+    if group == 1 or heads == rows == 1:
+        return a
+    a = jnp.broadcast_to(a, (*batch, max(heads, group), x.q.shape[-2], size))
+    return a.reshape(*batch, a.shape[-3] // group, group * x.q.shape[-2], size)
 
 
-def _times(a: Array, b: Array) -> Array:
-    """`a·b`, where `a` has the queries' heads and `b` the keys'."""
-    return _dot(_stacked(a, b.shape[-3]), b, b.dtype).reshape(*a.shape[:-1], b.shape[-1])
+def _unstacked(a: Array, x: Operands) -> Array:
+    return a.reshape(*x.q.shape[:-1], a.shape[-1])
 
 
-def _for_keys(a: Array, b: Array, k: Array) -> Array:
-    """`aᵀ·b`, summed over each group of heads."""
-    return _dot(_stacked(a, k.shape[-3]).mT, _stacked(b, k.shape[-3]), k.dtype)
+def _places(shape: Shape, first_row: Array | int = 0) -> tuple[Array, Array, Array]:
+    """The head, row and column of each of the scores, which have this shape."""
+    *lead, rows, columns = shape
+    head = lax.iota(jnp.uint32, math.prod(lead)).reshape(*lead, 1, 1)
+    row = jnp.uint32(first_row) + lax.iota(jnp.uint32, rows).reshape(1, rows, 1)
+    return head, row, lax.iota(jnp.uint32, columns)
 
 
-def _rows_and_columns(scores: Array, first_row: Array | int) -> tuple[Array, Array]:
-    rows = jnp.uint32(first_row) + lax.iota(jnp.uint32, scores.shape[-2])
-    return rows[:, None], lax.iota(jnp.uint32, scores.shape[-1])
-
-
-def _scores(first_row: Array | int, x: Operands, options: Options) -> Array:
-    scores = _times(x.q, x.k.mT) * options.scale
-    rows, columns = _rows_and_columns(scores, first_row)
-    mask = columns <= rows if options.causal else x.mask
-    if mask is None:
-        return scores
-    return scores + (jnp.where(mask, 0.0, -jnp.inf) if mask.dtype == bool else mask)
-
-
-def after_dropout(p: Array, dropout: Dropout | None, first_row: Array | int = 0) -> Array:
+def after_dropout(p: Array, dropout: Dropout | None, places: Sequence[Array] = ()) -> Array:
+    """Without `places`, `p` is all of a call's probabilities."""
     if dropout is None:
         return p
-    heads = lax.iota(jnp.uint32, math.prod(p.shape[:-2])).reshape(*p.shape[:-2], 1, 1)
-    bits = random_bits(dropout.key, heads, *_rows_and_columns(p, first_row))
-    return p * (converted(bits >> 8 < dropout.kept, p.dtype) * dropout.scale.astype(p.dtype))
+    is_kept = random_bits(dropout.key, *(places or _places(p.shape))) >> 8 < dropout.kept
+    return p * (converted(is_kept, p.dtype) * dropout.scale.astype(p.dtype))
 
 
-def attend(first_row: Array | int, x: Operands, options: Options) -> tuple[Array, Normalizer]:
-    """`first_row` is the place of these queries among all."""
-    scores = _scores(first_row, x, options)
+def _probabilities(
+    first_row: Array | int, x: Operands, options: Options
+) -> tuple[Array, Normalizer, Sequence[Array]]:
+    """And their places. All are stacked."""
+    head, row, column = _places((*x.q.shape[:-1], x.k.shape[-2]), first_row)
+    head, row = _stacked(head, x), _stacked(row, x)
+    scores = _dot(_stacked(x.q, x), x.k.mT, x.q.dtype) * options.scale
+    mask = column <= row if options.causal else None if x.mask is None else _stacked(x.mask, x)
+    if mask is not None:
+        scores += jnp.where(mask, 0.0, -jnp.inf) if mask.dtype == bool else mask
     # A fully masked row has a finite top and a finite share, and so attends to nothing.
     top = lax.stop_gradient(scores.max(-1, keepdims=True, initial=jnp.finfo(scores.dtype).min))
     terms = jnp.exp(scores - top)
     total = terms.sum(-1, keepdims=True)
     share = 1 / jnp.where(total == 0, 1, total)
-    return _times(after_dropout(terms, x.dropout, first_row), x.v) * share, Normalizer(top, share)
+    return terms * share, Normalizer(top, share), (head, row, column)
 
 
-def score_gradient(
-    first_row: Array | int, x: Operands, g: Array, normalizer: Normalizer, options: Options
-) -> tuple[Array, Array]:
-    """The gradient of the scores, and the probabilities after dropout."""
-    p = jnp.exp(_scores(first_row, x, options) - normalizer.top) * normalizer.share
-    dp = after_dropout(_times(g, x.v.mT), x.dropout, first_row)
-    return softmax_backward.formula(dp, p, dims=(p.ndim - 1,)), after_dropout(
-        p, x.dropout, first_row
-    )
+def attend(first_row: Array | int, x: Operands, options: Options) -> tuple[Array, Normalizer]:
+    """`first_row` is the place of these queries among all."""
+    p, normalizer, places = _probabilities(first_row, x, options)
+    y = _dot(after_dropout(p, x.dropout, places), x.v, x.v.dtype)
+    return jax.tree.map(lambda a: _unstacked(a, x), (y, normalizer))
 
 
 def gradients(
-    first_row: Array | int, x: Operands, g: Array, normalizer: Normalizer, options: Options
-) -> tuple[Array, Array, Array]:
-    """Of these queries, and their terms of the keys' and the values'."""
-    ds, p = score_gradient(first_row, x, g, normalizer, options)
-    dq, dk, dv = _times(ds, x.k), _for_keys(ds, x.q, x.k), _for_keys(p, g, x.v)
-    return dq * options.scale, dk * options.scale, dv
+    first_row: Array | int, x: Operands, g: Array, options: Options
+) -> tuple[Array, Array, Array, Array]:
+    """Of these queries, their terms of the keys' and the values', and of their scores."""
+    p, _, places = _probabilities(first_row, x, options)
+    q, g, dtype = _stacked(x.q, x), _stacked(g, x), x.q.dtype
+    dp = after_dropout(_dot(g, x.v.mT, dtype), x.dropout, places)
+    ds = softmax_backward(dp, p, dims=(p.ndim - 1,))
+    dq, dk = _dot(ds, x.k, dtype) * options.scale, _dot(ds.mT, q, dtype) * options.scale
+    dv = _dot(after_dropout(p, x.dropout, places).mT, g, dtype)
+    return _unstacked(dq, x), dk, dv, _unstacked(ds, x)

@@ -30,13 +30,13 @@ def _balanced(x: Array, dim: int) -> tuple[Array, Array, Array]:
     """
     fixed = lax.stop_gradient(x)
     whole = exponent_of(fixed)
-    fraction = jnp.log2(jnp.where(is_normal(fixed), jnp.abs(_scale(fixed, -whole)), 1))
+    fraction = jnp.log2(jnp.where(is_normal(fixed), jnp.abs(times_power_of_two(fixed, -whole)), 1))
     running = lax.cumsum(whole, dim) + jnp.round(lax.cumsum(fraction, dim)).astype(jnp.int32)
     steps = running - shifted(running, dim, 1, 0)
-    return _scale(x, -steps), steps, running
+    return times_power_of_two(x, -steps), steps, running
 
 
-def _scale(x: Array, exponent: Array) -> Array:
+def times_power_of_two(x: Array, exponent: Array) -> Array:
     """`x·2**exponent`, in two factors, since the power alone may not fit."""
     half = exponent // 2
     return x * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
@@ -49,7 +49,7 @@ def _last(x: Array, dim: int) -> Array:
 @kernel
 def running_product(x: Array, *, dim: int) -> Array:
     factors, _, running = _balanced(x, dim)
-    return _scale(lax.cumprod(factors, dim), running)
+    return times_power_of_two(lax.cumprod(factors, dim), running)
 
 
 @kernel
@@ -62,7 +62,7 @@ def whole_product_backward(g: Array, y: Array, x: Array, *, dim: int) -> Array:
     factors, steps, running = _balanced(x, dim)
     before = shifted(lax.cumprod(factors, dim), dim, 1, 1)
     after = shifted(lax.cumprod(factors, dim, reverse=True), dim, -1, 1)
-    return g * _scale(before * after, _last(running, dim) - steps)
+    return g * times_power_of_two(before * after, _last(running, dim) - steps)
 
 
 @rule
