@@ -5,9 +5,11 @@ NEWEST_PYTHON ?= python3.12
 DEMO := .venv-demo
 DEV := .venv
 NEWEST := .venv-newest
+COMPILER := .venv-gpu-report
+GPU := .venv-gpu
 PIP := -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-native test-huge test-newest test-models conformance converter-coverage lint bench docs
+.PHONY: demo test test-native test-huge test-newest test-models conformance converter-coverage lint bench gpu-report gpu-test docs
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python -m examples.digits
@@ -57,6 +59,18 @@ lint: $(DEV)/ready
 bench: $(DEV)/ready
 	$(DEV)/bin/python -m benchmarks --allocator kept default --write
 
+gpu-report: $(COMPILER)/ready
+	$(COMPILER)/bin/python -m benchmarks.gpu --write
+
+# JAX would take most of the card's memory in each process, and the oracles allow for no TF32.
+gpu-test: $(GPU)/ready
+	$(GPU)/bin/python -c "import jax; jax.devices('gpu')"
+	XLA_PYTHON_CLIENT_PREALLOCATE=false NVIDIA_TF32_OVERRIDE=0 $(GPU)/bin/pytest -q -n auto --maxprocesses 8 \
+		tests/backends/test_bodies.py tests/backends/test_gpu.py tests/nn/test_attention.py \
+		tests/test_extremes.py tests/check/test_compare.py
+	$(GPU)/bin/python -m benchmarks resnet18 vit llama norms activations losses attention \
+		--size gpu --dtype bfloat16 --peers jax eager channels_last --write
+
 docs: $(DEV)/ready
 	$(DEV)/bin/mkdocs build --strict --quiet
 
@@ -69,4 +83,15 @@ $(DEMO)/ready: pyproject.toml
 $(DEV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/python $(PIP) install torch==2.13.0 jax==0.10.2 -e ".[dev]"
+	touch $@
+
+# XLA's compiler for CUDA, without the libraries that only running a program needs.
+$(COMPILER)/ready: pyproject.toml
+	$(PYTHON) -m venv $(COMPILER)
+	$(COMPILER)/bin/python $(PIP) install jax==0.10.2 jax-cuda13-plugin==0.10.2 nvidia-cuda-nvcc -e .
+	touch $@
+
+$(GPU)/ready: pyproject.toml
+	$(PYTHON) -m venv $(GPU)
+	$(GPU)/bin/python $(PIP) install torch==2.13.0 "jax[cuda13]==0.10.2" -e ".[dev]"
 	touch $@

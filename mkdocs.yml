@@ -14,6 +14,7 @@ nav:
   - Op reference: ops.md
   - Accuracy: accuracy.md
   - Speed and memory: speed.md
+  - On a GPU: gpu.md
   - Conformance: conformance.md
   - Limits: limits.md
   - Architecture: architecture.md

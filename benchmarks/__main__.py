@@ -22,7 +22,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("cases", nargs="*", metavar="CASE", help="a case or its start, a group, or a file")
     add("--list", action="store_true", help="name the cases, the groups and the files")
     add("--dtype", nargs="+", choices=DTYPES, default=DTYPES)
-    sizes = "large, small or single for a model, 1, 2 or 3 for an op, or tiny, which means nothing"
+    sizes = "large, small or single for a model, 1, 2 or 3 for an op, and gpu or tiny for any"
     add("--size", nargs="+", default=[], help=sizes)
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="whom to time beside fvjp")
     allocators = "kept reuses freed pages, and default is glibc's as it comes"
@@ -32,7 +32,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--write", action="store_true", help="store the figures and rewrite docs/speed.md")
     add("--missing", action="store_true", help="skip what is stored, and sum up all of it")
     options = parser.parse_args(arguments)
-    if options.write and (options.busy or "tiny" in options.size or {*options.peers} != {*PEERS}):
+    lacks_peers = {*options.peers} != {*PEERS} and options.size != ["gpu"]
+    if options.write and (options.busy or "tiny" in options.size or lacks_peers):
         parser.error("--write publishes figures, so it takes no --busy, --peers or --size tiny")
     return options
 
@@ -73,7 +74,10 @@ def run(options: argparse.Namespace) -> list[str]:
             if not (jobs := worker("benchmarks.catalogue:plan", *selection)):
                 raise Failure("None of these cases has that size and dtype.")
             machine = worker("benchmarks.machine:describe")
-            store = page.Store(worker("benchmarks.machine:platform_name"), machine)
+            platform = worker("benchmarks.machine:platform_name")
+            if options.write and "gpu" in options.size and platform != "gpu":
+                raise Failure("JAX finds no GPU, so there are no figures of that size to store.")
+            store = page.Store(platform, machine)
             if options.missing:
                 rows |= {job: row for job, row in store.rows().items() if job in jobs}
             for row in _measured(worker, [j for j in jobs if j not in rows], settings, failures):

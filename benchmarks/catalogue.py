@@ -34,6 +34,11 @@ def cases() -> dict[str, Case]:
     return found
 
 
+def of_ops() -> list[str]:
+    files = {module.name for module in pkgutil.iter_modules(ops.__path__)}
+    return [name for file, family in families().items() if file in files for name in family]
+
+
 def listing() -> str:
     groups: dict[str, list[str]] = {}
     for name, case in cases().items():
@@ -65,6 +70,6 @@ def plan(
             Job(case.group, name, size, dtype, allocator)
             for dtype in dtypes
             for size in sizes or usual
-            if dtype in case.dtypes and size in (*case.sizes, "tiny")
+            if dtype in case.dtypes and size in (*case.sizes, "tiny", "gpu")
         ]
     return jobs

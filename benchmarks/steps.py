@@ -161,7 +161,14 @@ def inference(model: Model) -> Workload:
 
 
 def cases(
-    name: str, build: Callable[..., Model], *, large: Any, small: Any, single: Any, tiny: Any
+    name: str,
+    build: Callable[..., Model],
+    *,
+    large: Any,
+    small: Any,
+    single: Any,
+    gpu: Any,
+    tiny: Any,
 ) -> dict[str, Case]:
     """`build(rng, *size)` gives the model. `single` is a size with a batch of one.
 
@@ -176,7 +183,7 @@ def cases(
 
     alone = of(partial(training, compiles=False))
     return {
-        name: Case("training", of(training), {"large": large, "small": small}, tiny),
+        name: Case("training", of(training), {"large": large, "small": small}, tiny, gpu=gpu),
         f"{name}_batch_1": Case("batch_1", alone, {"single": single}, tiny),
         f"{name}_inference": Case(
             "inference", of(inference), {"large": large, "single": single}, tiny

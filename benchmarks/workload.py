@@ -71,9 +71,13 @@ class Case:
     dtypes: tuple[str, ...] = ("float32", "bfloat16")
     peak_memory: bool = False
     """Whether to run each contestant in a process of its own too, for that process's peak."""
+    gpu: tuple[Any, ...] | None = None
+    """A size that keeps a GPU busy, where the main one does not."""
 
     def at(self, size: str) -> Workload:
-        return self.build(np.random.default_rng(0), *{**self.sizes, "tiny": self.tiny}[size])
+        main, *_ = self.sizes.values()
+        sizes = {**self.sizes, "tiny": self.tiny, "gpu": self.gpu or main}
+        return self.build(np.random.default_rng(0), *sizes[size])
 
 
 def normal(rng: Random, *shape: int) -> Any:

@@ -145,7 +145,13 @@ def digits(rng: Random, batch: int) -> Model:
 
 CASES = {
     **steps.cases(
-        "resnet18", resnet, large=(16, 224), small=(8, 64), single=(1, 224), tiny=(2, 16, (4, 8), 5)
+        "resnet18",
+        resnet,
+        large=(16, 224),
+        small=(8, 64),
+        single=(1, 224),
+        gpu=(128, 224),
+        tiny=(2, 16, (4, 8), 5),
     ),
     **steps.cases(
         "mobilenet_v2",
@@ -153,7 +159,10 @@ CASES = {
         large=(16, 224),
         small=(8, 64),
         single=(1, 224),
+        gpu=(128, 224),
         tiny=(2, 8, ((2, 4, 1, 1),), 4, 5),
     ),
-    **steps.cases("digits", digits, large=(16384,), small=(64,), single=(1,), tiny=(2,)),
+    **steps.cases(
+        "digits", digits, large=(16384,), small=(64,), single=(1,), gpu=(16384,), tiny=(2,)
+    ),
 }

@@ -205,6 +205,7 @@ CASES = {
         large=(16, 224, 16, _VIT),
         small=(8, 32, 4, Config(4, 192, 10)),
         single=(1, 224, 16, _VIT),
+        gpu=(128, 224, 16, _VIT),
         tiny=(2, 8, 4, TINY),
     ),
     **steps.cases(
@@ -213,6 +214,7 @@ CASES = {
         large=(1, 1024, DISTILGPT2),
         small=(2, 64, DISTILGPT2),
         single=(1, 32, DISTILGPT2),
+        gpu=(8, 1024, DISTILGPT2),
         tiny=(2, 7, TINY),
     ),
     **steps.cases(
@@ -221,6 +223,7 @@ CASES = {
         large=(4, 512, _LLAMA),
         small=(4, 64, Config(2, 256, 4000)),
         single=(1, 128, _LLAMA),
+        gpu=(16, 1024, _LLAMA),
         tiny=(2, 7, TINY),
     ),
     **steps.cases(
@@ -229,6 +232,7 @@ CASES = {
         large=(16, 128, _BERT),
         small=(8, 48, Config(2, 256, 8000)),
         single=(1, 128, _BERT),
+        gpu=(32, 512, _BERT),
         tiny=(3, 7, TINY, 0.0),
     ),
 }

@@ -1,4 +1,4 @@
-"""Stores the figures, and rewrites the generated parts of docs/speed.md from them."""
+"""Stores the figures, and rewrites the generated parts of the manual from them."""
 
 import json
 from pathlib import Path
@@ -49,6 +49,8 @@ def _long(rows: list[Row]) -> str:
 
 
 def rewrite(root: Path = ROOT) -> None:
+    if rows := _read(root / RESULTS / "gpu.jsonl"):
+        pages.fill(root / "docs" / "gpu.md", {"timed": f"{_machine(rows)}\n\n{_long(rows)}"})
     if rows := _read(root / RESULTS / "cpu.jsonl"):
         from benchmarks.report import chart  # Matplotlib is slow to import.
 

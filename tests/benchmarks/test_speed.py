@@ -36,9 +36,9 @@ def test_the_contestants_agree_at_a_tiny_size(name):
     assert len(checked_runs(tiny, "float32", uncompiled(tiny))) >= 2
 
 
-def test_a_step_with_dropout_runs_and_runs_again():
+def test_a_step_with_dropout_runs_in_bfloat16_and_runs_again():
     model = steps.training(bert(RNG, 8, 7, TINY))
-    for run in checked_runs(model, "float32", uncompiled(model)).values():
+    for run in checked_runs(model, "bfloat16", uncompiled(model)).values():
         assert np.isfinite(run.results[0])
         run.call()
 

@@ -30,7 +30,7 @@ def _in_two_passes(x: Array, dims: Shape, floor: float) -> Moments:
     zero = jnp.zeros((), x.dtype)
     # Powers of two with a normal reciprocal, so that dividing by the largest is exact.
     powers = jnp.minimum(lax.reduce_precision(abs(x), info.nexp, mantissa_bits=0), 1 / info.tiny)
-    least = zero + 2.0 ** math.floor(math.log2(max(floor, info.tiny)))
+    least = zero + 2.0 ** math.floor(math.log2(max(floor, float(info.tiny))))
     pivot, unit = reduced(
         (x / size, powers), (zero, least), lambda a, b: (a[0] + b[0], jnp.maximum(a[1], b[1])), dims
     )
@@ -77,7 +77,7 @@ def _merged(a: _Part, b: _Part, units: list[float]) -> _Part:
     gaps = [half_gap / unit for unit in units]
     # A gap to an empty part has no weight, and may be infinite in the smallest unit.
     between = [jnp.where(share == 0, 0, gap * weight * gap) for gap in gaps]
-    squares = [*map(sum, zip(a.squares, b.squares, between))]
+    squares = [of_a + of_b + more for of_a, of_b, more in zip(a.squares, b.squares, between)]
     return _Part(size, pivot, (start - pivot) + step, squares)
 
 

@@ -15,7 +15,7 @@ from fvjp._ops.reductions.reducing import exponent_of, extreme, is_normal, is_wi
 def _(x: Array, *, dims: Shape, largest: bool) -> tuple[Array, Array]:
     def merged(a: list[Array], b: list[Array]) -> list[Array]:
         best = (lax.max if largest else lax.min)(a[0], b[0])
-        return [best, sum(jnp.where(is_winner(y, best), ties, 0) for y, ties in (a, b))]
+        return [best, jnp.add(*(jnp.where(is_winner(y, best), ties, 0) for y, ties in (a, b)))]
 
     start = [jnp.array(-jnp.inf if largest else jnp.inf, x.dtype), jnp.zeros((), x.dtype)]
     y, winners = reduced([x, jnp.ones_like(x)], start, merged, dims)
