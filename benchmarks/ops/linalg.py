@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.ops.calls import case, shapes, with_options, workload
 from benchmarks.workload import Case, Random, Shape, Workload, label, normal
 
-_VECTORS_TOLERANCE = 1e-2
+_VECTORS_TOLERANCE = 1e-3
 """Rounding turns a vector by the inverse of its gap, and its gradient divides by that again."""
 
 

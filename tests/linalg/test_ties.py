@@ -156,10 +156,13 @@ def test_columns_that_are_left_unused_do_not_spoil_a_hessian():
     )
 
 
-def test_the_nuclear_norm_has_its_smallest_subgradient_at_low_rank():
-    batch = np.stack([RANK_ONE, 0 * RANK_ONE])
-    got = jax.jit(jax.grad(lambda a: fvjp.norm(a, "nuc", (1, 2)).sum()))(batch)
-    assert_close(got, batch / 3)
+def test_the_nuclear_norm_has_a_subgradient_at_low_rank_and_a_hessian_at_a_tie():
+    gradient = jax.grad(lambda a: fvjp.norm(a, "nuc"))
+    low, (_, curvature) = jax.jit(lambda a: (gradient(a), jax.jvp(gradient, (jnp.eye(4),), (W,))))(
+        RANK_ONE
+    )
+    np.testing.assert_allclose([np.vdot(low, RANK_ONE), np.linalg.norm(low, 2)], [3, 1], 1e-5)
+    assert_close(curvature, (W - W.T) / 2)
 
 
 def test_the_pseudoinverse_is_right_at_ties_at_low_rank_and_with_values_cut_off():

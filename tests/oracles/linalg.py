@@ -54,9 +54,7 @@ def _completed(basis, like):
     rest = wanted - basis @ (basis.mH @ wanted)
     rest = torch.linalg.qr(rest).Q
     rest = rest * _phases(rest, wanted)
-    if rest.shape[-1] > 1:  # They may turn among themselves, so the gradient is NaN.
-        rest = rest.detach() + torch.where(torch.tensor(False), basis.sum() * torch.nan, 0)
-    return torch.cat([basis, rest], -1)
+    return torch.cat([basis, rest if rest.shape[-1] == 1 else rest.detach()], -1)
 
 
 def _aligned(u, values, v, like_u, like_v):
@@ -68,6 +66,9 @@ def _aligned(u, values, v, like_u, like_v):
 def svd(a, full_matrices=True):
     (u, values, vh), like = torch.linalg.svd(a, False), _fvjps(fvjp.linalg.svd, a, full_matrices)
     u, values, v = _aligned(u, values, vh.mH, like.U, like.Vh.mH)
+    if max(u.shape[-1], v.shape[-1]) > values.shape[-1] + 1:
+        # Several further columns may turn among themselves, so the gradient is NaN.
+        values = values + torch.where(torch.tensor(False), (a * torch.nan).sum().real, 0)
     return u, values, v.mH
 
 

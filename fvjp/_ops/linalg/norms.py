@@ -39,9 +39,7 @@ def _norm(a: Array, order: float | str) -> Array:
         return vector_norm(a, 2, (-2, -1)) if order == "fro" else nuclear_norm(a)
     if abs(order) != 2:
         return _extreme(vector_norm(a, 1, -2 if abs(order) == 1 else -1), order)
-    value = _extreme(svdvals(a), order)
-    # At the kink the vectors are arbitrary, and 0 is the smallest subgradient.
-    return jnp.where(value == 0, 0, value)
+    return _extreme(svdvals(a), order)
 
 
 @op(name="linalg.matrix_norm", complex=True)
@@ -57,8 +55,7 @@ def matrix_norm(
 
     Those three are `ord` 1, 2 and `inf` for the largest, and their negatives for the smallest.
 
-    Backward: those of `vector_norm`, `linalg.svdvals` and `amax`, and 0 where the norm is 0.
-    That of the nuclear norm is `g·U·Vᴴ` over the singular values that are not 0.
+    Backward: those of `vector_norm`, `linalg.svdvals` and `amax`, or `g·U·Vᴴ` for the nuclear norm.
     """
     require_matrices(A=A)
     require_inexact(A=A)

@@ -120,7 +120,7 @@ def norm(
 ) -> Array:
     """`torch.norm`: `vector_norm`, or with `"nuc"` the sum of a matrix's singular values.
 
-    Backward: that of `vector_norm`, or `g·U·Vᴴ` over the singular values that are not 0.
+    Backward: that of `vector_norm`, or `g·U·Vᴴ`.
     """
     require_inexact(input=input)
     if p != "nuc":

@@ -48,23 +48,19 @@ def _(g: Array, x: Array, p: Array, frame: Frame, c: Array) -> tuple[Array, None
 
 
 @rule(has_aux=True)
-def _orthonormal(a: Array, *, partial: bool) -> tuple[tuple[Array, Array], Frame]:
-    """`U·Vᴴ` of a matrix that is not wide, if `partial` without the zero values, and `Σσ`."""
+def _orthonormal(a: Array) -> tuple[tuple[Array, Array], Frame]:
+    """`U·Vᴴ` of a matrix that is not wide, and `Σσ`."""
     u, values, vh = decomposed(a)
-    if partial:
-        u = u * ~zeros_among(values)[..., None, :]
     return (u @ vh, values.sum(-1)), lax.stop_gradient((values, vh))
 
 
 @_orthonormal.backward
 @with_adjoints
-def _(
-    g: tuple[Array, Array], y: tuple[tuple[Array, Array], Frame], a: Array, *, partial: bool
-) -> Array:
+def _(g: tuple[Array, Array], y: tuple[tuple[Array, Array], Frame], a: Array) -> Array:
     (u, _), frame = y
     is_tall, is_zero = a.shape[-2] > a.shape[-1], zeros_among(frame[0])
     # With one zero value, a real square matrix still leaves its factor no way to turn.
-    if is_tall or partial or jnp.iscomplexobj(a):
+    if is_tall or jnp.iscomplexobj(a):
         is_open = each(is_zero.any(-1))
     else:
         is_open = each(has_tie(sums_of(frame[0])[1]).any(-1))
@@ -76,10 +72,10 @@ def _(
     return grad
 
 
-def _factor_and_norm(a: Array, *, partial: bool) -> tuple[Array, Array]:
+def _factor_and_norm(a: Array) -> tuple[Array, Array]:
     if a.shape[-2] >= a.shape[-1]:
-        return _orthonormal(a, partial=partial)
-    u, norm = _orthonormal(adjoint(a), partial=partial)
+        return _orthonormal(a)
+    u, norm = _orthonormal(adjoint(a))
     return adjoint(u), norm
 
 
@@ -98,16 +94,16 @@ def polar(A: Array) -> Polar:
     zero value.
     """
     a = matrix(A)
-    u, _ = _factor_and_norm(a, partial=False)
+    u, _ = _factor_and_norm(a)
     return narrowed(Polar(u, hermitian_part(matmul(adjoint(u), a))), A)
 
 
 def _nuclear_pushed(a: Array, tangent: Array) -> tuple[Array, Array]:
-    u, norm = _factor_and_norm(a, partial=True)
+    u, norm = _factor_and_norm(a)
     return norm, (u.conj() * tangent).sum((-2, -1)).real
 
 
 def nuclear_norm(x: Array) -> Array:
-    """The sum of the singular values. At low rank its gradient is the smallest subgradient."""
+    """The sum of the singular values. At low rank its gradient is PyTorch's subgradient."""
     norm = with_tangent(lambda a: values_alone(a).sum(-1), _nuclear_pushed)
     return narrowed(norm(matrix(x)), x)
