@@ -66,7 +66,7 @@ def skew_part(x: Array) -> Array:
 
 def halved_lower(x: Array) -> Array:
     """The lower triangle with half of the diagonal, which is `Φ` in the formulas."""
-    return jnp.where(jnp.eye(x.shape[-1], dtype=bool), x / 2, jnp.tril(x))
+    return jnp.tril(x * (1 - jnp.eye(x.shape[-1], dtype=x.real.dtype) / 2))
 
 
 def diagonal_of(x: Array) -> Array:

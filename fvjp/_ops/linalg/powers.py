@@ -64,7 +64,7 @@ def _series_less_one(x: Array) -> Array:
 
 
 def _scaled_and_squared(a: Array) -> Array:
-    """The exponential. That of `jax.scipy` is NaN past a norm of 2¹⁸, and loses digits before it.
+    """The exponential. That of `jax.scipy` is NaN at a norm of 10⁶, and loses digits before it.
 
     A 1 on the diagonal is kept apart for as long as its entry is near 1. Otherwise squaring would
     magnify the rounding of `1 + x` by the norm of `A`, also in the entries that change slowly.
