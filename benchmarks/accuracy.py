@@ -30,6 +30,9 @@ _PANELS = {
     "gelu": np.linspace(-13.2, 6, 600),
     "gelu approximate=tanh": np.linspace(-10, 6, 600),
     "asinh": np.geomspace(1e-3, 8e37, 600),
+    "special.erfcx": np.geomspace(1e-2, 1e18, 600),
+    "special.i0e": np.geomspace(1e-2, 1e24, 600),
+    "sinc": np.geomspace(1e-12, 0.4, 600),
 }
 _PLOTTED = 1e-2, 1e7
 """Errors outside this range are drawn at its ends."""
@@ -78,8 +81,8 @@ def table(worst: Worst) -> str:
 
 def draw(path: Path) -> None:
     cases = {case.name: case for case in CASES}
-    figure = Figure(figsize=(10, 5.8), layout="constrained")
-    panels = figure.subplots(2, 3, sharey=True)
+    figure = Figure(figsize=(10, 8.4), layout="constrained")
+    panels = figure.subplots(3, 3, sharey=True)
     for axes, (name, line) in zip(panels.flat, _PANELS.items()):
         found = measure(cases[name], line.astype(np.float32)[None], random=len(line))
         for layer, (library, errors) in enumerate(zip(COLOURS, found)):
