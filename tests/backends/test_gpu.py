@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from benchmarks.gpu.h100 import pretending
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import fvjp
+from benchmarks.gpu.h100 import pretending
 from fvjp._backends.gpu import flash
 from fvjp._core.kernel import bodies_of
 

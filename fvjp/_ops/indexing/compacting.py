@@ -4,8 +4,10 @@ Where the mask is traced the list has a fixed length. One that is too short for 
 whole result, so that it is never taken for a complete one.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -30,6 +32,11 @@ GIVE_SIZE = "give size="
 def spoiled(y: Array, bad: Array) -> Array:
     """`y`, or NaN if `bad`, with a NaN gradient. Integers get NA, or what stands for it."""
     return poison(y, bad) if is_inexact(y.dtype) else jnp.where(bad, implausible(y.dtype), y)
+
+
+def staying_known(x: Array) -> AbstractContextManager[Any]:
+    """Inside it, what is computed from a known `x` is known too, also under `jit`."""
+    return nullcontext() if is_traced(x) else jax.ensure_compile_time_eval()
 
 
 def count_true(mask: Array) -> Any:

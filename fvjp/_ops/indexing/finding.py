@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,7 +17,7 @@ from fvjp._jax import is_traced
 from fvjp._ops.creation.factories import check_fill
 from fvjp._ops.indexing import gathering
 from fvjp._ops.indexing.addressing import Layout, addresses, known
-from fvjp._ops.indexing.compacting import GIVE_SIZE, listed, padded, true_positions
+from fvjp._ops.indexing.compacting import GIVE_SIZE, listed, padded, staying_known, true_positions
 from fvjp._ops.indexing.masking import require_bool
 from fvjp._ops.indexing.updating import check_flat
 from fvjp._ops.shapes.pieces import unbind
@@ -68,7 +67,7 @@ def argwhere(input: Array, *, size: int | None = None, fill_value: int = 0) -> A
 
     No gradient.
     """
-    with jax.ensure_compile_time_eval():
+    with staying_known(input):
         mask = input != 0
     if size is None:
         return jnp.asarray(np.argwhere(known(mask, "input", GIVE_SIZE)))

@@ -3,14 +3,13 @@
 import math
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import Variants, default_int, guarded, op, staged
 from fvjp._ops.creation.factories import check_fill
 from fvjp._ops.indexing.addressing import Layout
-from fvjp._ops.indexing.compacting import listed, padded, true_positions
+from fvjp._ops.indexing.compacting import listed, padded, staying_known, true_positions
 from fvjp._ops.reductions.sorting import sort_keys, stable_order
 from fvjp._ops.shapes.rearranging import ravel
 from fvjp._ops.shapes.reshaping import replaced, require_dim
@@ -67,7 +66,7 @@ def _distinct(
         dim = require_dim(dim, input)
         if 0 in replaced(input.shape, dim):
             raise ValueError(f"the slices of shape {input.shape} along dim {dim} have no elements")
-    with jax.ensure_compile_time_eval():
+    with staying_known(input):
         order, is_start = _runs(input, dim, sorts)
     starts, count, fault = true_positions(is_start, size, "input")
     values, *others = guarded(_summary(input, dim, order, is_start, starts, count, fill), fault)
