@@ -145,6 +145,8 @@ def training(model: Model, compiles: bool = True) -> Workload:
     return Workload(
         model.size,
         {**ours, **_pytorchs(_torch_step, model, compiles)},
+        # On one example, other masks may give any loss. The model's inference is still checked.
+        oracle=None if model.has_dropout and model.targets.size == 1 else "eager",
         tolerance=DROPOUT_TOLERANCE if model.has_dropout else model.tolerance,
         negligible=0.01,  # A bias before a batch norm has no gradient.
         flops=_flops(model, training=True),

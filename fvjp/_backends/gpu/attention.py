@@ -29,13 +29,16 @@ def _rows(x: Operands) -> int:
 
 
 def _after(g: Array, x: Operands) -> tuple[Array, Operands]:
-    """Keeps XLA from taking the scores for the forward's, which it would then keep until now."""
-    g, q, k = lax.optimization_barrier((g, x.q, x.k))
-    return g, x._replace(q=q, k=k)
+    """Keeps XLA from reusing the forward's scores and draws, which it would keep until now."""
+    g, q, k, dropout = lax.optimization_barrier((g, x.q, x.k, x.dropout))
+    return g, x._replace(q=q, k=k, dropout=dropout)
 
 
 @attention_forward.implement("gpu")
 def _(x: Operands, *, options: Options) -> tuple[Array, Normalizer]:
+    if x.dropout is not None:  # Or XLA draws for all the layers at once, before the first.
+        q, dropout = lax.optimization_barrier((x.q, x.dropout))
+        x = x._replace(q=q, dropout=dropout)
     y, normalizer = attention_forward.formula(x, options=options, rows=_rows(x))
     # No body here reads the normalizer, so beside cuDNN's call XLA removes the whole formula.
     return wide(flash.forward(x, options)) if flash.applies(x, options) else y, normalizer

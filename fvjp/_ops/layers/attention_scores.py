@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fvjp._core import Shape, clipped, converted, widened
+from fvjp._core import Shape, clipped, widened
 from fvjp._ops.activations.softmax import softmax_backward
 from fvjp._ops.layers.dropout import survivors_scale
 
@@ -107,7 +107,8 @@ def after_dropout(p: Array, dropout: Dropout | None, places: Sequence[Array] = (
     if dropout is None:
         return p
     is_kept = random_bits(dropout.key, *(places or _places(p.shape))) >> 8 < dropout.kept
-    return p * (converted(is_kept, p.dtype) * dropout.scale.astype(p.dtype))
+    scaled = p * dropout.scale.astype(p.dtype)
+    return jnp.where(is_kept, scaled, 0 * scaled)  # A dropped NaN stays one.
 
 
 def _probabilities(
