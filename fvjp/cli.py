@@ -20,20 +20,31 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fvjp._core import OPS
+from fvjp._core.registry import DECLARATIONS
 from fvjp._samples import SAMPLES
 from fvjp._samples.sample import Input, Sample
 from fvjp.check import NoGradient, Report, Status, compare
-from fvjp.check.report.render import COLOURS, number
-from fvjp.check.search.probes import confine
+from fvjp.check.report.render import COLOURS
+from fvjp.check.report.wording import number
+from fvjp.check.search.region import confine
 
 DESCRIPTION = """\
 Compare hand-written gradients with plain jax.grad. Exits with 1 on a fault.
 
   fvjp compare                                   every fvjp op
-  fvjp compare abs amax conv2d                   some of them
+  fvjp compare abs conv2d linalg.det             some of them
   fvjp compare layers:swish --shape 4,4          your own function, of one 4x4 array
   fvjp compare layers:dense --shape 8,3 --shape 3,5
 """
+NAMESPACES = ("Tensor", "linalg", "fft", "special")
+GRAVITY = [
+    Status.SETTING,
+    Status.NOT_CHECKED,
+    Status.AGREES,
+    Status.ROUNDING,
+    Status.CONVENTION,
+    Status.FAULT,
+]
 
 
 class UsageError(Exception):
@@ -76,14 +87,18 @@ def make_parser() -> argparse.ArgumentParser:
     add("--order", type=int, default=1, help="check derivatives up to this order")
     add("--seed", type=int, default=0, help="for the inputs")
     add("--no-search", action="store_true", help="try the example alone")
+    add("--keep-shapes", action="store_true", help="try no other shapes and options")
+    add("--budget", type=float, metavar="SECONDS", help="for the search of each target")
     add("--time", action="store_true", help="also time both sides")
     add("--json", action="store_true", help="print the reports as JSON")
     return parser
 
 
 def qualified(target: str) -> str:
-    """A method may be named without its `Tensor.`."""
-    return f"Tensor.{target}" if target not in SAMPLES and f"Tensor.{target}" in SAMPLES else target
+    """The op's own name, given an alias or a name without its namespace."""
+    name = target.removeprefix("fvjp.").removeprefix("torch.")
+    spellings = [name, name.removeprefix("Tensor."), *(f"{space}.{name}" for space in NAMESPACES)]
+    return next((DECLARATIONS[s].names[0] for s in spellings if s in DECLARATIONS), target)
 
 
 def check_target(target: str, options: argparse.Namespace) -> None:
@@ -91,7 +106,7 @@ def check_target(target: str, options: argparse.Namespace) -> None:
         if not options.shape:
             raise UsageError(f"{target} needs a --shape for each argument, such as --shape 4,4")
     elif target not in SAMPLES:
-        close = difflib.get_close_matches(target, SAMPLES)
+        close = difflib.get_close_matches(target, DECLARATIONS)
         hint = f"Did you mean {' or '.join(close)}?" if close else "Yours is module:function."
         raise UsageError(f"there is no op named {target!r}. {hint}")
     elif options.shape:
@@ -128,14 +143,18 @@ def run(target: str, options: argparse.Namespace) -> Report | None:
         drawn = [rng.normal(size=sizes) for sizes in options.shape]
         args = [confine(x, x, domain).astype(dtype) for x in drawn]
     else:
-        f, args = SAMPLES[target][0].build(dtype, options.seed)
-        f.__signature__ = signature_of(SAMPLES[target][0])  # type: ignore[attr-defined]
+        sample = SAMPLES[target][0]
+        f, args = sample.build(dtype, options.seed)
+        f.__signature__ = signature_of(sample)  # type: ignore[attr-defined]
     try:
         return compare(
             f,
             *args,
             domain=domain,
             search=not options.no_search,
+            shapes=not options.keep_shapes,
+            options=not options.keep_shapes,
+            budget=options.budget,
             order=options.order,
             seed=options.seed,
             time=options.time,
@@ -147,21 +166,18 @@ def run(target: str, options: argparse.Namespace) -> Report | None:
 
 
 def summary(reports: dict[str, Report | None]) -> Table:
-    """A line for each target, with the argument on which its two gradients differ most."""
-    columns = Column("op", no_wrap=True), "verdict", "largest error", "at", "on"
+    """A line for each target, with its gravest argument. The error is a share of that gradient."""
+    columns = Column("op", no_wrap=True), "verdict", "error", "of", "on"
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for target, report in reports.items():
         if report is None:
             table.add_row(target, Text("no gradient", "dim"))
             continue
-        rows = sorted(
-            report.arguments, key=lambda r: (r.verdict is not Status.AGREES, r.error or 0)
-        )
+        rows = sorted(report.arguments, key=lambda r: (GRAVITY.index(r.verdict), r.relative or 0))
         verdict = rows[-1].verdict if report.ok else Status.FAULT
-        cells = []
-        for row in rows[-1:]:
-            entry = row.name + (str(list(row.index)) if row.index else "")
-            cells += [number(row.error, 2), entry, row.inputs or ""]
+        cells = [
+            cell for r in rows[-1:] for cell in (number(r.relative, 2), r.name, r.inputs or "")
+        ]
         table.add_row(Text(target), Text(verdict, COLOURS.get(verdict, "")), *map(Text, cells))
     return table
 
@@ -172,7 +188,7 @@ def show(reports: dict[str, Report | None], in_full: bool) -> None:
         console.print(summary(reports))
     for report in made:
         if in_full or not report.ok:
-            console.print(report, "")
+            console.print(report, "", crop=False)
     passed = sum(report.ok for report in made)
     counts = {"passed": passed, "failed": len(made) - passed}
     if len(made) < len(reports):

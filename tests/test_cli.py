@@ -26,7 +26,7 @@ def layers(tmp_path, monkeypatch):
 
 
 def test_ops_pass_and_a_convention_is_shown(capsys):
-    assert main(["compare", "abs", "amax", "conv2d"]) == 0
+    assert main(["compare", "abs", "amax", "conv2d", "--keep-shapes"]) == 0
     printed = capsys.readouterr().out
     assert "convention" in printed
     assert "weight" in printed
@@ -36,8 +36,16 @@ def test_ops_pass_and_a_convention_is_shown(capsys):
 def test_with_no_target_every_op_is_compared(capsys, monkeypatch):
     few = {name: SAMPLES[name] for name in ("neg", "exp", "argmax", "zeros")}
     monkeypatch.setattr("fvjp.cli.SAMPLES", few)
-    assert main(["compare"]) == 0
+    assert main(["compare", "--keep-shapes"]) == 0
     assert "2 passed, 0 failed, 2 with no gradient to compare" in capsys.readouterr().out
+
+
+def test_an_op_may_be_complex_and_named_by_an_alias_or_in_its_namespace(capsys):
+    targets = ["absolute", "fvjp.linalg.det", "ifft", "angle"]
+    assert main(["compare", *targets, "--no-search", "--json"]) == 0
+    reports = json.loads(capsys.readouterr().out)
+    assert list(reports) == ["abs", "linalg.det", "fft.ifft", "angle"]
+    assert all(report["ok"] and report["points"] for report in reports.values())
 
 
 def test_every_differentiated_array_of_a_sample_has_a_name():
@@ -49,13 +57,14 @@ def test_a_users_fault_exits_with_1_and_a_domain_is_kept_to(layers, capsys):
     command = ["compare", "my_layers:scaled", "--shape", "3,4", "--shape", "4"]
     assert main(command) == 1
     assert "my_layers.py:8" in capsys.readouterr().out.replace("\n", "").replace(" ", "")
-    assert main([*command, "--domain", "0,inf"]) == 0
+    assert main([*command, "--domain", "0,inf", "--keep-shapes"]) == 0
 
 
 def test_json_holds_each_report_in_the_dtype_asked_for(capsys):
-    assert main(["compare", "exp", "eq", "--json", "--dtype", "float64"]) == 0
+    assert main(["compare", "exp", "eq", "--json", "--budget", "0.01", "--dtype", "float64"]) == 0
     reports = json.loads(capsys.readouterr().out)
     assert reports["eq"] is None
+    assert reports["exp"]["budget"] == 0.01
     assert reports["exp"]["arguments"][0]["dtype"] == "float64"
     assert jax.numpy.ones(1).dtype == "float32"
 

@@ -82,9 +82,11 @@ KINKS = {
         lambda x: jnp.clip(0.2 * x + 0.5, 0, 1), lambda g, y, x: 0.2 * g * (jnp.abs(x) < 2.5)
     ),
     "max shares ties": entry(row_max, lambda g, y, x: share(g, x == y), TIED),
-    "max takes the first": entry(row_max, lambda g, y, x: g * one_hot(x.argmax(-1), 4), TIED),
+    "max takes the first": entry(
+        row_max, lambda g, y, x: g * one_hot(x.argmax(-1), x.shape[-1]), TIED
+    ),
     "max takes the last": entry(
-        row_max, lambda g, y, x: g * one_hot(3 - x[:, ::-1].argmax(-1), 4), TIED
+        row_max, lambda g, y, x: g * one_hot(x[..., ::-1].argmax(-1), x.shape[-1])[..., ::-1], TIED
     ),
     "max of 10,000 takes the first": entry(
         jnp.max, lambda g, y, x: g * one_hot(x.argmax(), x.size), normal(10_000)
@@ -120,7 +122,8 @@ SINGULARITIES = {
     "norm, 0 at zero": entry(norm, lambda g, y, x: g * x / nonzero(y), TIED),
     "norm, guarded by 1e-12": entry(norm, lambda g, y, x: g * x / jnp.maximum(y, 1e-12), TIED),
     "std, 0 on constant rows": entry(
-        lambda x: x.std(-1, keepdims=True), lambda g, y, x: g * (x - mean(x)) / nonzero(4 * y)
+        lambda x: x.std(-1, keepdims=True),
+        lambda g, y, x: g * (x - mean(x)) / nonzero(x.shape[-1] * y),
     ),
     "product of the others": entry(
         lambda x: x.prod(-1, keepdims=True), lambda g, y, x: g * product_of_others(x), TIED

@@ -202,6 +202,14 @@ class KernelCall(Traced):
         conditions = filter(None, [body.when] if site.trial else [body.when, body.pays])
         return body if all(holds(*site.avals, **site.static) for holds in conditions) else None
 
+    def registered(self, platform: str) -> Body | None:
+        """The platform's body for this kernel, whether or not this call gets it."""
+        return self._site.kernel.bodies.get(platform)
+
+    def forced(self, platform: str) -> "KernelCall":
+        """This call as it would have been traced under `bodies_of(platform)`."""
+        return KernelCall(replace(self._site, trial=_Trial(platform)), self.jaxpr)
+
     def batch(self, args: Sequence[Array], dims: BatchDims) -> Sequence[Array]:
         jaxpr = jax.make_jaxpr(jax.vmap(self.plain, tuple(dims)))(*args)
         site = replace(self._site, vmaps=(*self._site.vmaps, tuple(dims)))

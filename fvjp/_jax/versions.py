@@ -3,11 +3,18 @@
 import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jax
 
 MISCOUNTS_SPLIT_CONVOLUTIONS = jax.__version_info__ < (0, 12)
 """On a mesh of several axes, XLA sums the terms of a convolution over split images too often."""
+
+QUICK_COMPILATION: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}),
+}
+"""Compiler options for a small CPU program that is run too seldom to repay good machine code."""
 
 
 @cache

@@ -15,16 +15,12 @@ from jax.sharding import PartitionSpec
 import fvjp
 from benchmarks.checker_rules import parts
 from benchmarks.checker_rules.entry import POSITIVE, SQUARE, X, Y, normal, paired, uniform
-from fvjp.check import assert_gradients, compare
+from tests.check.pinned import assert_gradients, compare, kinds
 
 sine = paired(jnp.sin, lambda g, y, x: g * jnp.cos(x))
 bad_tanh = paired(jnp.tanh, lambda g, y, x: g * (1 - y))
 positive_only = paired(jnp.abs, lambda g, y, x: g)
 straight_through = paired(jnp.round, lambda g, y, x: g)
-
-
-def kinds(report):
-    return [finding.kind for finding in report.findings]
 
 
 def in_shard_map(f):
@@ -234,7 +230,11 @@ def test_a_callback_that_raises_is_told_from_a_rule_that_does():
     [
         (lambda: compare(jnp.negative, np.arange(3)), TypeError, "no float argument"),
         (lambda: compare(jnp.argmax, X), TypeError, "no float result"),
-        (lambda: compare(sine, X + 1j), TypeError, "is complex"),
+        (lambda: compare(sine, X, shapes=[((2,), (3,))]), ValueError, "a shape for each of"),
+        (lambda: compare(sine, X, shapes=3), TypeError, "shapes must be"),
+        (lambda: compare(sine, X, options={"axis": 0}), TypeError, "dict of lists"),
+        (lambda: compare(sine, X, options={"axis": [0]}), ValueError, "axis=0 was asked for"),
+        (lambda: compare(sine, X, budget=0), ValueError, "positive number of seconds"),
         (lambda: compare(X, sine), TypeError, "takes a function"),
         (lambda: jax.jit(lambda x: compare(sine, x))(X), TypeError, "concrete inputs"),
         (lambda: compare(lambda x: x @ x, X), ValueError, "raised on the example inputs"),

@@ -11,7 +11,7 @@ import pytest
 from benchmarks.checker_rules import parts
 from benchmarks.checker_rules.entry import X, normal, paired
 from benchmarks.checker_rules.faulty import FAULTY
-from fvjp.check import compare
+from tests.check.pinned import compare
 
 BY_NAME = {name: entry for group in FAULTY.values() for name, entry in group.items()}
 
@@ -73,7 +73,7 @@ def test_the_shrunk_input_reproduces_the_fault(report):
         ("forward pass differs from the function", "value", "forward pass"),
     ],
 )
-def test_the_likely_cause_is_given(name, kind, cause):
+def test_a_cause_that_was_tested_is_given(name, kind, cause):
     f, args = BY_NAME[name]
     finding = compare(f, *args).findings[0]
     assert finding.kind == kind
@@ -126,3 +126,52 @@ def test_the_plot_shows_both_gradients_and_the_error(report):
     np.testing.assert_allclose(rule.get_ydata(), rule.get_xdata())
     np.testing.assert_allclose(errors.images[0].get_array(), np.abs(X))
     report.plot().canvas.draw()
+
+
+def test_a_fault_that_shows_no_pattern_is_given_no_cause():
+    f, args = BY_NAME["softmax keeps only the diagonal"]
+    assert compare(f, *args).findings[0].cause is None
+
+
+def test_the_table_and_the_reproduction_are_about_one_point(report):
+    row, shown = report.arguments[0], report.findings[0].reproduction
+    assert (row.index, row.got, row.want) == (
+        shown.index,
+        shown.got[shown.index],
+        shown.want[shown.index],
+    )
+
+
+def test_a_report_puts_faults_first_keeps_names_whole_and_folds_what_agrees():
+    long = "encoder." * 14 + "weight"
+    params = {f"layer{i}": normal(2, seed=i) for i in range(40)} | {long: X}
+
+    def model(params):
+        return {
+            "total": sum(jnp.sin(x).sum() for x in params.values()),
+            "penalty": square(params[long]),
+        }
+
+    report = compare(model, params, search=False)
+    lines = str(report).splitlines()
+    assert len(lines) <= 24
+    assert f"params.{long}" in lines[3] and "Through result.penalty" in str(report)
+    assert sum("agrees" in line for line in lines) == 1
+
+
+def test_the_error_is_that_of_the_arguments_own_dtype():
+    def backward(g, y, x):
+        return jax.lax.scan(lambda total, term: (total + term, None), 0 * x, g)[0]
+
+    spread = paired(lambda x: jnp.broadcast_to(x, (128, 8)), backward)
+    (row,) = compare(spread, normal(8).astype(jnp.bfloat16), search=False).arguments
+    assert row.verdict == "agrees"
+    assert 2e-3 < row.relative < 5e-2
+
+
+def test_a_row_does_not_agree_beside_a_large_error():
+    cancelling = paired(
+        lambda x: (x + 1e4 * x * x) - 1e4 * x * x, lambda g, y, x: (g + 2e4 * g * x) - 2e4 * g * x
+    )
+    (row,) = compare(cancelling, (1e3 * X), search=False).arguments
+    assert (row.verdict, row.relative > 0.1) == ("rounding", True)

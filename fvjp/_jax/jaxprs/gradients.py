@@ -1,4 +1,4 @@
-"""Reverse mode on a jaxpr whose first `count` inputs are differentiated."""
+"""Derivatives and batches of a jaxpr whose first `count` inputs are differentiated."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from fvjp._jax.primitive import jvp_of
 
 
 def with_gradient(jaxpr: ClosedJaxpr, count: int) -> ClosedJaxpr:
@@ -21,6 +23,30 @@ def with_gradient(jaxpr: ClosedJaxpr, count: int) -> ClosedJaxpr:
 
 def _call_with(jaxpr: ClosedJaxpr, fixed: Sequence[Any], *floats: Any) -> list[Any]:
     return list(jaxpr_as_fun(jaxpr)(*floats, *fixed))
+
+
+def with_tangents(jaxpr: ClosedJaxpr, groups: Sequence[Sequence[int]]) -> ClosedJaxpr:
+    """From (inputs, tangents) to the results' tangents, for each group of inputs alone."""
+    arity = len(jaxpr.in_avals)
+
+    def pushed(*args: Any) -> list[Any]:
+        found: list[Any] = []
+        for group in groups:
+            tangents = [args[arity + i] if i in group else None for i in range(arity)]
+            found += jvp_of(jaxpr_as_fun(jaxpr), args[:arity], tangents)[1]
+        return found
+
+    return jax.make_jaxpr(pushed)(*jaxpr.in_avals, *jaxpr.in_avals[: sum(map(len, groups))])
+
+
+def batched(jaxpr: ClosedJaxpr, axes: Sequence[int | None], size: int) -> ClosedJaxpr:
+    def mapped(aval: Any, axis: int | None) -> Any:
+        if axis is None:
+            return aval
+        return jax.ShapeDtypeStruct((*aval.shape[:axis], size, *aval.shape[axis:]), aval.dtype)
+
+    function = jax.vmap(jaxpr_as_fun(jaxpr), tuple(axes))
+    return jax.make_jaxpr(function)(*map(mapped, jaxpr.in_avals, axes))
 
 
 def saved_bytes(jaxpr: ClosedJaxpr, count: int) -> int:

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from fvjp._jax.jaxprs.reading import avals
-from fvjp._jax.primitive import call_p
+from fvjp._jax.jaxprs.reading import avals, is_counting
+from fvjp._jax.jaxprs.rules import is_call
 
 
 class Interpreter:
@@ -30,8 +30,15 @@ class Interpreter:
                 return self.constant(np.asarray(atom.val, avals([atom])[0].dtype))
             return env[atom]
 
-        for eqn in jaxpr.eqns:
+        readers = [*(eqn.invars for eqn in jaxpr.eqns), jaxpr.outvars]
+        last = {
+            v: i for i, atoms in enumerate(readers) for v in atoms if not isinstance(v, Literal)
+        }
+        for i, eqn in enumerate(jaxpr.eqns):
             env.update(zip(eqn.outvars, self.equation(eqn, [read(v) for v in eqn.invars])))
+            for v in eqn.invars:  # An eager replay must not keep every array.
+                if not isinstance(v, Literal) and last[v] == i:
+                    env.pop(v, None)
         return [read(v) for v in jaxpr.outvars]
 
     def constant(self, value: Any) -> Any:
@@ -39,9 +46,9 @@ class Interpreter:
 
     def equation(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         params = eqn.params
+        if is_call(eqn):
+            return self.call(eqn, args)
         match eqn.primitive.name:
-            case "custom_vjp_call" | "custom_jvp_call" | call_p.name:
-                return self.call(eqn, args)
             case "jit":
                 return self.run(params["jaxpr"], *args)
             case "closed_call":
@@ -93,10 +100,15 @@ class Interpreter:
                 for new, old in zip(stepped, carry)
             ]
 
-        return self.loop(lambda carry: jnp.any(going(carry)), step, args[tested + used :])
+        loop = self.counted_loop if is_counting(params["cond_jaxpr"]) else self.loop
+        return loop(lambda carry: jnp.any(going(carry)), step, args[tested + used :])
 
     def loop(self, go_on: Callable, step: Callable, carry: list[Any]) -> list[Any]:
         return lax.while_loop(go_on, step, carry)
+
+    def counted_loop(self, go_on: Callable, step: Callable, carry: list[Any]) -> list[Any]:
+        """A loop whose length no float decides."""
+        return self.loop(go_on, step, carry)
 
     def scan(self, eqn: JaxprEqn, args: list[Any], length: int) -> list[Any]:
         body, (consts, start, rows) = eqn.params["jaxpr"], scan_operands(eqn, args)
@@ -105,8 +117,17 @@ class Interpreter:
             results = self.run(body, *consts, *carry, *xs)
             return results[: len(carry)], results[len(carry) :]
 
-        end, ys = lax.scan(step, start, rows, length, reverse=eqn.params["reverse"])
+        end, ys = self.repeat(step, start, rows, length, eqn.params["reverse"])
         return [*end, *ys]
+
+    def repeat(
+        self, step: Callable, carry: list[Any], xs: list[Any], length: int, reverse: bool
+    ) -> Any:
+        return lax.scan(step, carry, xs, length, reverse=reverse)
+
+
+def replay(interpreter: Interpreter, jaxpr: ClosedJaxpr) -> ClosedJaxpr:
+    return jax.make_jaxpr(partial(interpreter.run, jaxpr))(*jaxpr.in_avals)
 
 
 def scan_operands(eqn: JaxprEqn, args: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:

@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
 from fvjp._jax.jaxprs.interpreter import Interpreter, bind
-from fvjp._jax.jaxprs.reading import Rule, avals, call_of, rule_of
-from fvjp._jax.tracing import fill, is_float, pick
+from fvjp._jax.jaxprs.reading import holds_floats
+from fvjp._jax.jaxprs.rules import Rule, call_of, forward_of, is_foreign, opaque_rule_of, rule_of
+from fvjp._jax.tracing import fill
 
 
 class Site:
@@ -22,17 +23,11 @@ class Site:
         self.key = id(self.call or eqn), active
         """Shared by the layers that call an fvjp op alike."""
 
-    def alone(self) -> ClosedJaxpr:
-        """The rule as a function from the active operands, then the others, to its floats."""
-        eqn, active = self._eqn, self.active
-        idle = [not chosen for chosen in active]
-
-        def call(*args: Any) -> list[Any]:
-            inputs = fill(fill([None] * len(args), active, args), idle, args[sum(active) :])
-            return [y for y in bind(eqn, inputs, eqn.params) if is_float(y)]
-
-        plain = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals(eqn.invars)]
-        return jax.make_jaxpr(call)(*pick(plain, active), *pick(plain, idle))
+    def __call__(self, chosen: Sequence[Any], others: Sequence[Any]) -> Sequence[Any]:
+        """The rule's results, from its active operands and the others."""
+        idle = [not is_active for is_active in self.active]
+        operands = fill(fill(idle, self.active, chosen), idle, others)
+        return bind(self._eqn, operands, self._eqn.params)
 
 
 class Tap(Interpreter):
@@ -42,18 +37,28 @@ class Tap(Interpreter):
         self.record = record
 
     def call(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
-        if (rule := rule_of(eqn)) is None:
-            return bind(eqn, args, eqn.params)
+        if rule := rule_of(eqn):
+            self._watch(eqn, rule, args)
+        elif not call_of(eqn):
+            return self.run(forward_of(eqn), *args)
+        return bind(eqn, args, eqn.params)
+
+    def primitive(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        # JAX's own, such as `cholesky`, are right only with the steps that JAX puts around them.
+        if is_foreign(eqn) and (rule := opaque_rule_of(eqn)):
+            self._watch(eqn, rule, args)
+        return bind(eqn, args, eqn.params)
+
+    def _watch(self, eqn: JaxprEqn, rule: Rule, args: list[Any]) -> None:
         watch = jax.custom_jvp(lambda *xs: xs)
 
         @partial(watch.defjvp, symbolic_zeros=True)
         def _(xs: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
             active = tuple(
-                is_float(x) and not isinstance(t, SymbolicZero) for x, t in zip(xs, tangents)
+                holds_floats(x) and not isinstance(t, SymbolicZero) for x, t in zip(xs, tangents)
             )
             jax.debug.callback(partial(self.record, Site(eqn, rule, active)), *xs)
             return xs, tangents
 
         # Only the tap's effect is wanted. Its results would make every input look active.
         watch(*args)
-        return bind(eqn, args, eqn.params)

@@ -15,10 +15,12 @@ from fvjp._jax.jaxprs.interpreter import bind
 from fvjp._jax.jaxprs.reading import (
     avals,
     equations,
+    holds_floats,
     is_counted_loop,
 )
+from fvjp._jax.jaxprs.rules import is_foreign
 from fvjp._jax.jaxprs.stripping import Bounded
-from fvjp._jax.tracing import is_float
+from fvjp._jax.tracing import is_differentiable, is_float
 
 NOISE_SITES = 61
 """How many independent roundings `Widen` simulates; operations take them in turn."""
@@ -47,6 +49,10 @@ def widest(dtype: Any) -> Any:
     return np.dtype(np.complex128) if jnp.issubdtype(dtype, jnp.complexfloating) else dtype
 
 
+def _keeps_its_dtype(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name in FIXED_WIDTH or is_foreign(eqn)
+
+
 def cast(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else x.astype(dtype)
 
@@ -64,7 +70,9 @@ class Widen(Bounded):
         self.eps = eps
 
     def constant(self, value: Any) -> Any:
-        value = value if isinstance(value, Array) else np.asarray(value)
+        if isinstance(value, Array) and not is_differentiable(value):
+            return value
+        value = np.asarray(value)  # Its own device may have no float64.
         return cast(value, widest(value.dtype))
 
     def loop(self, go_on: Callable, step: Callable, carry: list[Any]) -> list[Any]:
@@ -73,13 +81,16 @@ class Widen(Bounded):
         self.noise = noise
         return self.jitter(results)
 
+    def counted_loop(self, go_on: Callable, step: Callable, carry: list[Any]) -> list[Any]:
+        return super().loop(go_on, step, carry)
+
     def primitive(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         name, params = eqn.primitive.name, eqn.params
         if name == "custom_linear_solve":
             sizes = params["const_lengths"]
             consts = args[sizes.matvec + sizes.vecmat :][: sizes.solve]
             return self.run(params["jaxprs"].solve, *consts, *args[sum(sizes) :])
-        if name in FIXED_WIDTH:
+        if _keeps_its_dtype(eqn):
             narrow = [cast(x, aval.dtype) for x, aval in zip(args, avals(eqn.invars))]
             return self.jitter([cast(y, widest(y.dtype)) for y in bind(eqn, narrow, params)])
         if name == "reduce_precision" and 2.0 ** -params["mantissa_bits"] <= self.eps:
@@ -106,7 +117,7 @@ class Widen(Bounded):
     def jitter(self, results: Sequence[Any]) -> list[Any]:
         if self.noise is None:
             return list(results)
-        return [y * next(self.noise) if is_float(y) else y for y in results]
+        return [y * next(self.noise) if holds_floats(y) else y for y in results]
 
 
 class Nudged(Widen):
@@ -119,13 +130,29 @@ class Nudged(Widen):
         return [y + next(self.noise) if is_float(y) else y for y in results]
 
 
+class Accumulating(Widen):
+    """Makes each scatter that overwrites add instead."""
+
+    def primitive(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        if eqn.primitive.name != "scatter":
+            return super().primitive(eqn, args)
+        operand, indices, updates = args
+        numbers, mode = eqn.params["dimension_numbers"], eqn.params["mode"]
+        return [lax.scatter_add(operand, indices, updates, numbers, mode=mode)]
+
+
 def resolution(jaxpr: ClosedJaxpr) -> float:
     """The relative precision of a widened function: float64's, unless a step cannot widen."""
-    fixed = [eqn for eqn in equations(jaxpr) if eqn.primitive.name in FIXED_WIDTH and eqn.outvars]
-    taken = [a.dtype for eqn in fixed for a in avals(eqn.invars) if is_float(a)]
-    given = [a.dtype for eqn in fixed for a in avals(eqn.outvars) if is_float(a)]
+    taken: list[Any] = []
+    given: list[Any] = []
+    for eqn in filter(_keeps_its_dtype, equations(jaxpr)):
+        ins, outs = (
+            [a.dtype for a in avals(v) if holds_floats(a)] for v in (eqn.invars, eqn.outvars)
+        )
+        if (ins and outs) or eqn.primitive.name == "bitcast_convert_type":
+            taken, given = taken + ins, given + outs
     # Reading a sign bit, or making random floats from bits, loses nothing.
-    return max(float(jnp.finfo(d).eps) for d in [np.float64, *(taken and given)])
+    return max(float(jnp.finfo(dtype).eps) for dtype in [np.float64, *(taken and given)])
 
 
 class Prolonged(Widen):
@@ -136,6 +163,8 @@ class Prolonged(Widen):
     def loop(self, go_on: Callable, step: Callable, carry: list[Any]) -> list[Any]:
         carry = super().loop(go_on, step, carry)
         return lax.fori_loop(0, self.EXTRA_STEPS, lambda _, carry: step(carry), carry)
+
+    counted_loop = loop
 
     def scan(self, eqn: JaxprEqn, args: list[Any], length: int) -> list[Any]:
         return super().scan(eqn, args, length + self.EXTRA_STEPS * is_counted_loop(eqn))

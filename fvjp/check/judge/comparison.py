@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fvjp._jax.jaxprs import opaque_rules_in
 from fvjp.check.judge.differences import Differences
 from fvjp.check.judge.tolerance import FLOOR, Program, Tolerance
 from fvjp.check.judge.verdict import Outcome, Verdict
@@ -39,70 +40,76 @@ class Comparison:
         if self.oracle:
             return self.oracle(point)
         if self.by_differences:
-            return Result(self.subject.value(point), np.full(len(point.x), np.nan))
+            return Result(self.subject.value(point).value, np.full(len(point.x), np.nan))
         return self.subject.plain(point)
 
-    def _differs(self, point: Point, rule: Result, reference: Result, part: int) -> Vector:
+    def differs(self, point: Point, rule: Result, reference: Result, part: int) -> Vector:
         """Where the values (part 0) or the gradients (1) differ by more than rounding."""
         got, want = rule[part], reference[part]
         floor = self.tolerance.floor(point) if part else FLOOR * self.tolerance.usual_value
         excess = np.abs(got - want) - self.rtol * np.abs(want) - floor
         exempt = self.tolerance.ignored if part else self.tolerance.masked
         wrong = ~(excess <= 0) & np.isfinite(want) & ~exempt
-        # A trace's constants were rounded to its dtype, and errors grow from there.
-        grain = max(4e-6, 2 * self.subject.fine_eps)
         for program in self.programs:
             if (wrong & np.isfinite(got)).any():
+                # A trace's constants were rounded to its dtype, and errors grow from there.
+                grain = max(4e-6, 2 * self.subject.fine_eps, 8 * program.resolution)
                 excess -= grain * self.tolerance.sensitivity(program, point)[part]
                 wrong &= ~(excess <= 0) | ~np.isfinite(got)
         return wrong
 
     @property
     def programs(self) -> list[Program]:
-        has_plain = not (self.oracle or self.by_differences)
-        return [self.subject.rule, *([self.subject.plain] if has_plain else [])]
+        if self.oracle or self.by_differences:
+            return [self.subject.rule, *filter(None, [self.oracle])]
+        return [self.subject.rule, self.subject.plain]
 
     def value_fault(self, point: Point, rule: Result, reference: Result) -> Verdict | None:
         if self.subject.surrogate is not None:
             return None
-        wrong = self._differs(point, rule, reference, 0)
+        wrong = self.differs(point, rule, reference, 0)
         if wrong.any() and np.isfinite(rule.value[wrong]).all():
             # At a jump, rounding alone decides which side each formula lands on.
-            again = (
-                self._differs(p, self.subject.rule(p), self.reference(p), 0)
-                for p in self.tolerance.nearby(point, 1e-5)
-            )
-            wrong &= np.any([np.zeros_like(wrong), *again], axis=0)
-        return (
-            Verdict(Kind.VALUE, point, rule.value, reference.value, wrong) if wrong.any() else None
-        )
+            points = self.tolerance.nearby(point, 1e-5)
+            near = [(p, self.subject.rule(p), self.reference(p)) for p in points]
+            persists = [self.differs(*each, 0) for each in near]
+            error = np.abs(rule.value - reference.value)
+            steady = [np.abs(true.value - reference.value) < 1e-2 * error for *_, true in near]
+            wrong &= np.any(persists, axis=0) | (np.all(steady, axis=0) & bool(near))
+        if not wrong.any():
+            return None
+        return Verdict(Kind.VALUE, point, rule.value, reference.value, wrong)
 
-    def _measure(self, point: Point, rule: Result) -> Verdict:
+    def measure(self, point: Point, rule: Result) -> Verdict:
         """The rule's gradient against finite differences."""
-        finite = np.isfinite(rule.gradient)
-        claim = np.where(finite, rule.gradient, 0)
+        verdict = self._measure(point, rule.gradient)
+        if verdict.is_fault and self.subject.declares and self.subject.undeclared:
+            literal = self._measure(point, self.subject.undeclared(point).gradient)
+            if not literal.is_fault:
+                return replace(literal, got=rule.gradient, want=rule.gradient)
+        return verdict
+
+    def _measure(self, point: Point, gradient: Vector) -> Verdict:
+        finite, tolerance = np.isfinite(gradient), self.tolerance
+        claim = np.where(finite, gradient, 0)
         correction, wrong, decided = self.differences.measure(
-            point, claim, self.tolerance.floor(point), self.tolerance.rng
+            point, claim, tolerance.floor(point), tolerance.rng
         )
         if wrong.any():
-            noise = 4e-6 * self.tolerance.sensitivity(self.subject.rule, point).gradient
+            grain = max(4e-6, 8 * self.subject.rule.resolution)
+            noise = grain * tolerance.sensitivity(self.subject.rule, point).gradient
             wrong &= np.abs(correction) > noise
-        wrong = (wrong | (~finite & np.isfinite(correction))) & ~self.tolerance.ignored
-        kind = (
-            Kind.GRADIENT
-            if wrong.any()
-            else Outcome.AGREES
-            if decided and finite.all()
-            else Outcome.SKIPPED
-        )
-        return Verdict(kind, point, rule.gradient, claim + correction, wrong)
+        wrong = (wrong | (~finite & np.isfinite(correction))) & ~tolerance.ignored
+        kind = Outcome.AGREES if decided and (finite | tolerance.ignored).all() else Outcome.SKIPPED
+        want = claim + correction
+        return Verdict(Kind.GRADIENT if wrong.any() else kind, point, gradient, want, wrong)
 
     def gradients(self, point: Point, rule: Result, reference: Result) -> Verdict:
         """The rule's gradient against the best reference that this point has."""
         got, want = rule.gradient, reference.gradient
         if self.by_differences:
-            return self._measure(point, rule)
-        wrong = self._differs(point, rule, reference, 1)
+            return self.measure(point, rule)
+        wrong = self.differs(point, rule, reference, 1)
         if wrong.any():
             return Verdict(Kind.GRADIENT, point, got, want, wrong)
         if not (np.isfinite(want) | self.tolerance.ignored).all():
@@ -115,15 +122,21 @@ class Comparison:
         rule = self.subject.rule(point)
         verdict = self.gradients(point, rule, self.reference(point))
         if verdict.kind is Outcome.SKIPPED and self.independent and not self.by_differences:
-            return self._measure(point, rule)
+            return self.measure(point, rule)
         return verdict
+
+    def _off_kinks(self, point: Point) -> list[Point]:
+        radius = (3e-2 if self.differences.coarse else 1e-3) if self.by_differences else 1e-5
+        return self.tolerance.nearby(point, radius)
+
+    def agrees_nearby(self, point: Point) -> bool:
+        return any(self._compare_at(near).kind is Outcome.AGREES for near in self._off_kinks(point))
 
     def persistent(self, here: Verdict) -> Verdict | None:
         """The fault, if it is still there a little way off."""
         if here.kind is Outcome.AGREES:
             return None
-        radius = (3e-2 if self.differences.coarse else 1e-3) if self.by_differences else 1e-5
-        for point in self.tolerance.nearby(here.point, radius):
+        for point in self._off_kinks(here.point):
             near = self._compare_at(point)
             if not near.is_fault:
                 continue
@@ -135,18 +148,22 @@ class Comparison:
             else:
                 continue
             if self._autodiff_is_wrong(near):
-                fault = self._measure(point, self.subject.rule(point))
+                fault = self.measure(point, self.subject.rule(point))
             if fault.is_fault and not np.isfinite(fault.got[fault.wrong]).any():
                 return replace(fault, kind=Kind.NAN)
             return fault
         return None
 
     def autodiff_fails_near(self, point: Point) -> bool:
-        """Whether the forward has a derivative that autodiff cannot see, as bisection has."""
-        if self.by_differences or not self.independent or not self.subject.rules:
+        """Whether autodiff misses the forward's derivative, as it does that of bisection."""
+        if self.by_differences or not self.independent:
             return False
         if self._compare_at(point).kind is Outcome.AGREES:
-            return False
+            # A rule may have its derivative from a primitive in its forward, as autodiff has.
+            if self.tolerance.origin or not opaque_rules_in(self.subject.stripped, into_rules=True):
+                return False
+            measuring = replace(self, by_differences=True)
+            return bool(measuring.persistent(measuring._compare_at(point)))
         verdicts = map(self._compare_at, self.tolerance.nearby(point, 1e-5))
         return any(near.is_fault and self._autodiff_is_wrong(near) for near in verdicts)
 

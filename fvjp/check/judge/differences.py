@@ -41,7 +41,7 @@ class Differences:
             ends = [point.x + step * direction, point.x - step * direction]
             if self.coarse:
                 ends = [np.float32(end).astype(np.float64) for end in ends]
-            high, low = (self.subject.value(point.at(end))[used] for end in ends)
+            high, low = (self.subject.value(point.at(end)).value[used] for end in ends)
             moved = np.nan_to_num(ends[0] - ends[1])
             rest = point.cotangent[used] @ (high - low) - claim @ moved
             # An output that stays put may still be hiding a change below its last digit.
@@ -54,13 +54,18 @@ class Differences:
         """How far the derivative along `direction` is from the claim: 0 if it is not, or NaN."""
         size = float(np.linalg.norm(claim * direction))
         tolerance = 2 * self.rtol * size + float(np.linalg.norm(floor * direction))
+        # Beside the whole gradient, since that of one array may be zero but for rounding.
+        whole = float(np.linalg.norm(claim * magnitudes(point.x)))
+        negligible = (
+            1e-3 * size + max(1e-9, 100 * self.subject.resolution * (size < 1e-5 * whole)) * whole
+        )
         estimates: list[tuple[float, float]] = []
         previous = np.nan
         for rest, rounding in self._quotients(point, claim, direction):
             # Richardson: the error of a central difference falls with the square of the step.
             estimate = rest + (rest - previous) / (STEP_RATIO**2 - 1)
             # A step that rounding has blurred could agree by chance.
-            is_sharp = 2 * rounding <= tolerance + 1e-3 * size
+            is_sharp = 2 * rounding <= tolerance + negligible
             if rest == 0 or (is_sharp and abs(estimate) <= tolerance + 2 * rounding):
                 return 0.0
             estimates.append((estimate, rounding))

@@ -38,7 +38,9 @@ class Neighbourhood:
 
     def ramps(self) -> Iterator[Vector]:
         """Directions that break every tie towards its first entry, or its last."""
-        rising, outward = np.linspace(0.5, 1, self.size), np.where(self.point.x < 0, -1.0, 1.0)
+        # The steps are uneven, or a matrix would move by one of low rank and keep its ties.
+        steps = np.random.default_rng(0).uniform(0.5, 1, self.size).cumsum()
+        rising, outward = 0.5 + 0.5 * steps / steps[-1], np.where(self.point.x < 0, -1.0, 1.0)
         for ramp in (rising, rising[::-1], outward * rising):
             yield ramp
             yield -ramp

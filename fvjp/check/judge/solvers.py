@@ -5,7 +5,10 @@ import numpy as np
 from fvjp.check.judge.tolerance import Tolerance
 from fvjp.check.judge.verdict import Verdict
 from fvjp.check.trace.kinds import Kind
-from fvjp.check.trace.points import Point
+from fvjp.check.trace.points import Point, Vector
+
+SOLVER_RANGE = 16.0
+"""An adaptive solver's tolerances suit inputs within this factor of the example's size."""
 
 
 def _change_when_prolonged(tolerance: Tolerance, point: Point) -> float:
@@ -17,10 +20,10 @@ def _change_when_prolonged(tolerance: Tolerance, point: Point) -> float:
 
 def is_unsettled(tolerance: Tolerance, verdict: Verdict) -> bool:
     """Whether a loop that converges on the example has not converged here."""
-    if (
-        not tolerance.subject.prolonged
-        or _change_when_prolonged(tolerance, tolerance.example) > 1e-2
-    ):
+    origin = tolerance.origin or tolerance
+    if not (origin.subject.prolonged and tolerance.subject.prolonged):
+        return False
+    if _change_when_prolonged(origin, origin.example) > 1e-2:
         return False
     difference = np.abs(verdict.got - verdict.want)
     slack = 100 * tolerance.floor(verdict.point)  # A solver's own is often absolute.
@@ -32,3 +35,14 @@ def is_unsettled(tolerance: Tolerance, verdict: Verdict) -> bool:
     # A derivative converges more slowly than its value.
     lag = 10 if tolerance.is_example(verdict.point) else 1e3
     return bool(np.median(error[verdict.wrong]) < lag * change)
+
+
+def scale_against_example(tolerance: Tolerance, point: Point) -> Vector:
+    """How many times larger each array is than in the user's example, and a small cotangent."""
+    origin = tolerance.origin or tolerance
+    sizes, usual = (
+        each.subject.inputs.per_array(np.max, np.abs(np.nan_to_num(x, neginf=0)))
+        for each, x in ((tolerance, point.x), (origin, origin.example.x))
+    )
+    ratios = np.where(usual > 0, sizes / usual, 1)
+    return np.append(ratios, min(1, np.abs(point.cotangent).max()))

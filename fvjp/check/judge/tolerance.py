@@ -1,8 +1,8 @@
 """What counts as a small difference for one function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -14,7 +14,11 @@ FLOOR = 1e-6
 """An error below this share of the usual gradient cannot matter."""
 JITTER, JITTER_DRAWS = 2.0**-40, 6
 
-Program = Callable[..., Result]
+
+class Program(Protocol):
+    resolution: float
+
+    def __call__(self, point: Point, noise: Vector = ...) -> Result: ...
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,13 @@ class Tolerance:
     ignored: Vector
     """The entries that are not judged, since their fault is known already."""
     rng: np.random.Generator
+    origin: "Tolerance | None"
+    """That of the user's example, if this is at another shape or option."""
 
     @classmethod
-    def of(cls, subject: Subject, usual: Sequence[Point], seed: int) -> Self:
+    def of(
+        cls, subject: Subject, usual: Sequence[Point], seed: int, origin: "Tolerance | None"
+    ) -> Self:
         """`usual` are the example, then points of unit scale: they set what is negligible."""
         results = [subject.rule(point) for point in usual]
         masked = np.isinf(results[0].value)
@@ -42,10 +50,10 @@ class Tolerance:
         unsaturated = np.maximum(gradient, at_unit_scale)
         ignored, rng = np.zeros(subject.inputs.size, bool), np.random.default_rng(seed)
         masked &= ~masked.all()
-        return cls(subject, usual[0], masked, value, gradient, unsaturated, ignored, rng)
+        return cls(subject, usual[0], masked, value, gradient, unsaturated, ignored, rng, origin)
 
     def is_example(self, point: Point) -> bool:
-        return np.array_equal(point.x, self.example.x)
+        return self.origin is None and np.array_equal(point.x, self.example.x)
 
     @staticmethod
     def _usual(layout: Layout, vectors: Sequence[Vector]) -> Vector:
@@ -61,12 +69,14 @@ class Tolerance:
     def finite(self, value: Vector) -> bool:
         return bool((np.isfinite(value) | self.masked).all())
 
-    def sensitivity(self, program: Program, point: Point) -> Result:
+    def sensitivity(self, program: Program, point: Point, steps: bool = True) -> Result:
         """How far each entry moves, per unit of relative error in the inputs and in each step."""
+        # A step that keeps its own dtype would round a smaller change away.
+        jitter = max(JITTER, 4 * program.resolution)
         worst = [np.zeros(len(point.cotangent)), np.zeros(len(point.x))]
         for _ in range(JITTER_DRAWS):
             x, cotangent, noise = (
-                self.rng.uniform(-JITTER, JITTER, size)
+                self.rng.uniform(-jitter, jitter, size)
                 for size in (len(point.x), len(point.cotangent), NOISE_SITES)
             )
             # Both runs are on the same side of a kink, so its jump is not taken for rounding.
@@ -75,11 +85,11 @@ class Tolerance:
                     Point(
                         point.x * (1 + k * x), point.cotangent * (1 + k * cotangent), point.fixed
                     ),
-                    1 + k * noise,
+                    1 + k * steps * noise,
                 )
                 for k in (1, 2)
             )
-            worst = [np.fmax(w, np.abs(a - b) / JITTER) for w, a, b in zip(worst, once, twice)]
+            worst = [np.fmax(w, np.abs(a - b) / jitter) for w, a, b in zip(worst, once, twice)]
         return Result(*worst)
 
     def nearby(self, point: Point, radius: float) -> list[Point]:

@@ -39,6 +39,8 @@ class Verdict:
     rules: Sequence[Rule] = ()
     rounded: bool = False
     """The two sides differ, but by no more than rounding or a kink accounts for."""
+    in_body: bool = False
+    """The formulas are right, and the code that runs in their place is not."""
 
     @property
     def is_fault(self) -> bool:

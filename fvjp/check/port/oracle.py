@@ -1,71 +1,77 @@
-"""A PyTorch function as the reference."""
+"""A PyTorch function as the reference at any point."""
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
-from fvjp._core.box import Box
-from fvjp.check.trace.arguments import Arguments, describe, is_array
+from fvjp._jax import ClosedJaxpr
+from fvjp.check.port.original import (
+    REFUSALS,
+    Original,
+    buffers_restored,
+    functions_in,
+    pulled_back,
+    to_numpy,
+)
+from fvjp.check.trace.arguments import describe, from_parts
+from fvjp.check.trace.kinds import Kind
 from fvjp.check.trace.points import Point, Result, join
-from fvjp.check.trace.subject import Subject
+from fvjp.check.trace.tracing import BrokenRule, Traced
 
 
 class TorchOracle:
-    """Runs `function` on a point's inputs, in float64 if it takes that."""
+    """Runs the original on a point's inputs, in float64 if it takes that."""
 
-    def __init__(
-        self, function: Callable[..., Any], arguments: Arguments, subject: Subject, example: Point
-    ) -> None:
-        import torch
+    resolution = float(np.finfo(np.float32).eps)
+    """Even then it may have float32 on the way, in a table that it closes over."""
 
-        self.torch, self.function = torch, function
-        self.arguments, self.subject = arguments, subject
-        self.dtypes = [torch.float64] * subject.count
-        try:
-            results = self._call(example)[1]
-        except RuntimeError:  # A module's weights are not float64.
-            self.dtypes = [getattr(torch, dtype.name) for dtype in subject.inputs.dtypes]
+    def __init__(self, against: Any, traced: Traced, example: Point) -> None:
+        self._original, self._subject = Original(against, traced.arguments), traced.subject
+        self._is_wide = True
+        with buffers_restored():
             try:
                 results = self._call(example)[1]
-            except RuntimeError as error:
-                raise ValueError(f"the PyTorch function raised {describe(error)}") from error
-        self.shapes = [tuple(y.shape) for y in results]
+            except REFUSALS:  # It closes over weights that are not float64.
+                self._is_wide = False
+                try:
+                    results = self._call(example)[1]
+                except REFUSALS as error:
+                    raise raised_in_pytorch(error) from error
+        require_same_shapes(traced.subject.own, results)
+        self.functions = functions_in(results)
+        self.is_buffer = [self._original.is_buffer[i] for i in traced.arguments.leaves.owners]
 
-    def _tensor(self, leaf: Any) -> Any:
-        if isinstance(leaf, Box):
-            return self._tensor(leaf.data)
-        if not is_array(leaf) or jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            return leaf
-        tensor = self.torch.tensor(np.asarray(leaf))
-        return tensor.long() if tensor.dtype == self.torch.int32 else tensor
+    def __call__(self, point: Point, noise: Any = None) -> Result:
+        with buffers_restored():
+            try:
+                inputs, results = self._call(point)
+                cotangents = self._subject.outputs.split(point.cotangent)
+                gradients = pulled_back(results, cotangents, inputs)
+            except REFUSALS:
+                return Result(np.full_like(point.cotangent, np.nan), np.full_like(point.x, np.nan))
+        return Result(join([*map(to_numpy, results)]), join([*map(to_numpy, gradients)]))
 
     def _call(self, point: Point) -> tuple[list[Any], list[Any]]:
-        torch = self.torch
+        import torch
+
+        layout = self._subject.inputs
+        dtypes = [torch.float64 if self._is_wide else getattr(torch, d.name) for d in layout.dtypes]
         inputs = [
             torch.tensor(x, dtype=dtype, requires_grad=True)
-            for x, dtype in zip(self.subject.inputs.split(point.x), self.dtypes)
+            for x, dtype in zip(layout.split(point.x), dtypes)
         ]
         with torch.enable_grad():
             # Clones, since PyTorch code may work in place.
-            args = self.arguments.rebuild([x.clone() for x in inputs], point.fixed)
-            args = jax.tree.map(self._tensor, args, is_leaf=lambda leaf: isinstance(leaf, Box))
-            # JAX's order for dicts, and PyTorch's for its own named results.
-            results = torch.utils._pytree.tree_leaves(jax.tree.leaves(self.function(*args)))
-        return inputs, [y for y in results if torch.is_tensor(y) and y.is_floating_point()]
+            pairs = self._original.arguments.leaves.pairs
+            floats = from_parts([x.clone() for x in inputs], pairs, torch.complex)
+            return inputs, self._original(floats, point.fixed, self._is_wide)
 
-    def __call__(self, point: Point) -> Result:
-        try:
-            inputs, results = self._call(point)
-        except (RuntimeError, ValueError):  # PyTorch refuses what is outside its domain.
-            return Result(np.full_like(point.cotangent, np.nan), np.full_like(point.x, np.nan))
-        cotangents = self.subject.outputs.split(point.cotangent)
-        live = [(y, y.new_tensor(g)) for y, g in zip(results, cotangents) if y.requires_grad]
-        gradients = [self.torch.zeros_like(x) for x in inputs]
-        if live:
-            outputs, pulled = zip(*live)
-            gradients = self.torch.autograd.grad(outputs, inputs, pulled, materialize_grads=True)
-        return Result(
-            *(join([t.detach().double().cpu() for t in ts]) for ts in (results, gradients))
-        )
+
+def raised_in_pytorch(error: Exception) -> ValueError:
+    return ValueError(f"the PyTorch function raised {describe(error)}")
+
+
+def require_same_shapes(port: ClosedJaxpr, results: list[Any]) -> None:
+    ours, theirs = [aval.shape for aval in port.out_avals], [tuple(y.shape) for y in results]
+    if ours != theirs:
+        raise BrokenRule(Kind.TYPE, f"It returns shapes {ours}, and PyTorch {theirs}.")

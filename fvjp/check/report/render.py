@@ -1,144 +1,109 @@
 """A report as text for a terminal, and as HTML for a notebook."""
 
 from html import escape
-from typing import Any
+from textwrap import TextWrapper
 
-import jax
-import numpy as np
-from rich import box
-from rich.console import Group, RenderableType
-from rich.filesize import decimal
-from rich.padding import Padding
-from rich.table import Table
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from fvjp.check.report.records import Contents, Finding, Row, Status
-from fvjp.check.trace.arguments import is_array, leaf_name
-from fvjp.check.trace.kinds import Kind
+from fvjp.check.report import wording
+from fvjp.check.report.records import Contents, Status
 
-COLUMNS = ("argument", "verdict", "largest error", "at", "rule", "reference", "on")
-COLOURS = {Status.AGREES: "green", Status.CONVENTION: "blue", Status.FAULT: "red"}
+COLOURS: dict[str, str] = {Status.AGREES: "green", Status.CONVENTION: "blue", Status.FAULT: "red"}
 CSS_COLOURS = {"green": "#1a9850", "blue": "#3b82c4", "red": "#d73027"}
-SHOWN_ARRAYS = 8
 
 
-def headline(report: Contents) -> tuple[str, str]:
-    """The outcome, and its colour."""
-    if report.ok:
-        return f"{report.function}: no fault in {report.points} points", "green"
-    if all(finding.kind is Kind.UNCHECKED for finding in report.findings):
-        return f"{report.function}: could not be checked", "red"
-    count = len(report.findings)
-    return f"{report.function}: {count} fault{'s' * (count > 1)}", "red"
+class ForTerminal:
+    """Everything is `Text`, so that brackets in a user's names are never read as markup."""
+
+    def __init__(self, report: Contents) -> None:
+        self.report = report
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        report, width = self.report, options.max_width
+        yield _wrapped(wording.headline(report), width, f"bold {'green' if report.ok else 'red'}")
+        if report.first_difference:
+            yield Text()
+            yield _wrapped(str(report.first_difference), width, "bold")
+        for finding in report.findings:
+            yield Text()
+            yield _wrapped(finding.message, width, "bold")
+            yield from (_wrapped(line, width, indent=2) for line in wording.details(finding))
+            if lines := wording.listing(report, finding):
+                yield _grid(lines)
+        yield Text()
+        if rows := wording.table(report):
+            yield from _table(rows, width)
+            yield Text()
+        yield from (_wrapped(line, width) for line in wording.folded(report))
+        yield from (_wrapped(line, width, "dim") for line in wording.footer(report))
 
 
-def number(value: float | None, digits: int = 5) -> str:
-    return "" if value is None else f"{value:.{digits}g}"
-
-
-def cells(row: Row) -> list[str]:
-    index = "" if not row.index else str(list(row.index))
-    numbers = number(row.error, 2), index, number(row.got), number(row.want)
-    return [row.name, row.verdict, *numbers, row.inputs or ""]
-
-
-def array_text(value: Any) -> str:
-    if not is_array(value) or jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
-        return repr(value)
-    array = np.asarray(value)
-    array = array if array.dtype.kind in "biu" else array.astype(np.float64) + 0.0
-    formatter: Any = {"float": lambda x: f"{x:.7g}"}
-    return np.array2string(
-        array, 72, separator=", ", threshold=36, edgeitems=2, formatter=formatter
+def _wrapped(text: str, width: int, style: str = "", indent: int = 0) -> Text:
+    """Broken at spaces only, so that a name or a path stays whole however long it is."""
+    margin = " " * indent
+    wrapper = TextWrapper(width, margin, margin, break_long_words=False, break_on_hyphens=False)
+    return Text(
+        "\n".join(map(wrapper.fill, text.splitlines())), style, overflow="ignore", no_wrap=True
     )
 
 
-def listing(report: Contents, finding: Finding) -> list[tuple[str, str]]:
-    """The input that reproduces a finding, and both gradients there."""
-    shown = finding.reproduction
-    if shown is None:
-        return []
-    lines = [
-        (leaf_name(name, path), array_text(leaf))
-        for name, arg in zip(report.parameters, shown.args)
-        for path, leaf in jax.tree.leaves_with_path(arg)
-    ]
-    if len(lines) > SHOWN_ARRAYS:
-        lines = [line for line in lines if line[0] == finding.argument]
-        lines.append(("the rest", "report.findings[i].reproduction.args"))
-    if finding.kind is not Kind.VALUE:
-        lines += [("cotangent", array_text(g)) for g in shown.cotangents[:SHOWN_ARRAYS]]
-    is_one_of_many = finding.kind is Kind.KINK and report.reference != "PyTorch"
-    right = "a valid one" if is_one_of_many else "reference"
-    return [*lines, ("rule gives", array_text(shown.got)), (right, array_text(shown.want))]
+def _grid(lines: list[tuple[str, str]]) -> Text:
+    width = max(len(label) for label, _ in lines) + 2
+    grid = Text(overflow="ignore", no_wrap=True)
+    for label, value in lines:
+        grid.append(f"\n  {label:{width}}" if grid else f"  {label:{width}}", "dim")
+        grid.append(value.replace("\n", "\n  " + " " * width))
+    return grid
 
 
-def details(finding: Finding) -> list[str]:
-    cause = [f"Likely cause: {finding.cause}"] if finding.cause else []
-    return [*(f"In the rule of {rule}" for rule in finding.rules), *cause]
-
-
-def footer(report: Contents) -> list[str]:
-    lines = [f"Reference: {report.reference}.", *report.notes]
-    if report.skipped:
-        count = len(report.skipped)
-        lines.append(f"Skipped {count} point{'s' * (count > 1)} with no finite truth to judge by.")
-    if report.saved_bytes:
-        sizes = ", ".join(f"{side} {decimal(size)}" for side, size in report.saved_bytes.items())
-        lines.append(f"Saved for the backward pass: {sizes}.")
-    if report.seconds:
-        times = ", ".join(f"{side} {s * 1e3:.3g} ms" for side, s in report.seconds.items())
-        lines.append(f"Forward and backward: {times}.")
+def _table(rows: list[list[str]], width: int) -> list[Text]:
+    """The last column says what the inputs are. If it has no room, it goes under its rows."""
+    rows = [list(wording.COLUMNS), *rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows)]
+    fits, lines = sum(widths) - 2 <= width, list[Text]()
+    for (*cells, inputs), following in zip(rows, [*rows[1:], [""]]):
+        line = Text(style="" if lines else "dim", overflow="ignore", no_wrap=True)
+        for column, (cell, size) in enumerate(zip(cells, widths)):
+            line.append(cell.ljust(size), COLOURS.get(cell, "") if column == 1 else "")
+        under = (
+            [_wrapped(f"on {inputs}", width, "dim", 2)]
+            if lines and not fits and inputs != following[-1]
+            else []
+        )
+        lines += [line.append(inputs * fits), *under]
     return lines
 
 
-def for_terminal(report: Contents) -> RenderableType:
-    # Everything is `Text`, so that brackets in a user's names are never read as markup.
-    title, colour = headline(report)
-    parts: list[RenderableType] = [Text(title, f"bold {colour}")]
-    if report.arguments:
-        table = Table(*COLUMNS, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for column in table.columns:
-            column.overflow = "fold"
-        # A name stays whole unless it is very long: the description gives way first.
-        table.columns[0].no_wrap = max(len(row.name) for row in report.arguments) <= 24
-        for row in report.arguments:
-            texts = [Text(cell) for cell in cells(row)]
-            texts[1].stylize(COLOURS.get(row.verdict, "dim"))
-            table.add_row(*texts)
-        parts.append(table)
-    for finding in report.findings:
-        grid = Table.grid(padding=(0, 2))
-        for label, value in listing(report, finding):
-            grid.add_row(Text(label, "dim"), Text(value))
-        body = Group(*(Text(line, overflow="fold") for line in details(finding)), grid)
-        parts += [Text(finding.message, "bold"), Padding(body, (0, 0, 1, 2))]
-    return Group(*parts, *(Text(line, "dim") for line in footer(report)))
-
-
-def tag(name: str, text: str, style: str = "") -> str:
+def _tag(name: str, text: str, style: str = "") -> str:
     return f'<{name} style="text-align:left;{style}">{escape(text)}</{name}>'
 
 
 def as_html(report: Contents) -> str:
-    title, colour = headline(report)
-    parts = [tag("p", title, f"font-weight:bold;color:{CSS_COLOURS[colour]}")]
-    if report.arguments:
-        rows = ["".join(tag("th", column) for column in COLUMNS)]
-        for row in report.arguments:
-            verdict = CSS_COLOURS.get(COLOURS.get(row.verdict, ""), "gray")
-            styles = ["font-family:monospace", f"color:{verdict}", *[""] * (len(COLUMNS) - 2)]
-            rows.append("".join(tag("td", *cell) for cell in zip(cells(row), styles)))
-        parts.append(_table(rows))
+    colour = CSS_COLOURS["green" if report.ok else "red"]
+    parts = [_tag("p", wording.headline(report), f"font-weight:bold;color:{colour}")]
+    if report.first_difference:
+        parts.append(_tag("p", str(report.first_difference), "font-weight:bold"))
     for finding in report.findings:
-        parts.append(tag("p", finding.message, "font-weight:bold;white-space:pre-wrap"))
-        parts += [tag("p", line) for line in details(finding)]
-        code = "font-family:monospace;white-space:pre"
-        lines = listing(report, finding)
-        parts.append(_table([tag("th", label) + tag("td", text, code) for label, text in lines]))
-    parts += [tag("div", line, "opacity:0.7") for line in footer(report)]
+        parts.append(_tag("p", finding.message, "font-weight:bold;white-space:pre-wrap"))
+        parts += [_tag("div", line) for line in wording.details(finding)]
+        code, lines = "font-family:monospace;white-space:pre", wording.listing(report, finding)
+        parts.append(
+            _html_table([_tag("th", label) + _tag("td", text, code) for label, text in lines])
+        )
+    if cells := wording.table(report):
+        rows = ["".join(_tag("th", column) for column in wording.COLUMNS)]
+        for name, verdict, *rest in cells:
+            colour = CSS_COLOURS.get(COLOURS.get(verdict, ""), "gray")
+            first = _tag("td", name, "font-family:monospace") + _tag(
+                "td", verdict, f"color:{colour}"
+            )
+            rows.append(first + "".join(_tag("td", cell) for cell in rest))
+        parts.append(_html_table(rows))
+    parts += [_tag("div", line) for line in wording.folded(report)]
+    parts += [_tag("div", line, "opacity:0.7") for line in wording.footer(report)]
     return f"<div>{''.join(parts)}</div>"
 
 
-def _table(rows: list[str]) -> str:
-    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+def _html_table(rows: list[str]) -> str:
+    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>" if rows else ""

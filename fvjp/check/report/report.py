@@ -25,15 +25,17 @@ class Report(Contents):
     """The result of `compare`. Print it, or leave it as the last line of a notebook cell."""
 
     def __rich__(self) -> "RenderableType":
-        from fvjp.check.report.render import for_terminal
+        from fvjp.check.report.render import ForTerminal
 
-        return for_terminal(self)
+        return ForTerminal(self)
 
     def __repr__(self) -> str:
         from rich.console import Console
 
         text = io.StringIO()
-        Console(file=text, width=100, color_system=None, force_jupyter=False).print(self)
+        Console(file=text, width=100, color_system=None, force_jupyter=False).print(
+            self, crop=False
+        )
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
     def _repr_html_(self) -> str:
@@ -44,7 +46,8 @@ class Report(Contents):
     def plot(self) -> "Figure":
         """Both gradients along a line through the worst point, and a map of the error there."""
         if self._section is None:
-            raise ValueError(f"there are no gradients to plot: {self.findings[0].message}")
+            why = self.findings[0].message if self.findings else self.notes[0]
+            raise ValueError(f"there are no gradients to plot: {why}")
         from fvjp.check.report.plot import draw
 
         return draw(self._section(), self.function, self.reference)

@@ -1,20 +1,25 @@
 """The inputs to try: the example, and the kinds of input on which rules go wrong."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 
 from fvjp._jax import jaxprs
+from fvjp.check.search.changes import Change, Changes
 from fvjp.check.search.discrete import variations
+from fvjp.check.search.region import Region
+from fvjp.check.search.structure import degenerate_matrices
+from fvjp.check.trace.arguments import to_parts
 from fvjp.check.trace.options import Bounds
 from fvjp.check.trace.points import Point, Vector, draw_cotangent, join
 from fvjp.check.trace.subject import Subject
 
-Change = Callable[[Vector], Vector]
-
 MAX_THRESHOLDS = 12
+FIRST_FEW = 4
+"""How many arguments get, each in turn, infinities and degenerate matrices."""
 GUARDS = (1e-6, 1e6)
 """A constant beyond these that only the backward uses is a guard, not a threshold to probe."""
 
@@ -30,24 +35,23 @@ class Probe:
     extreme: bool = False
     """So large or small that a low power of it leaves the dtype's range."""
     remote: bool = False
-    """So far from unit scale that digits lost to cancellation are worth a note, and no more."""
+    """So far from the example's scale that digits lost to cancellation are worth only a note."""
+    infinite: bool = False
+    """Holds a −inf that the example does not."""
 
 
 class Search:
     """Makes the probes, each from the example, so that most stay inside an implicit domain."""
 
     def __init__(
-        self,
-        subject: Subject,
-        example: Point,
-        names: Sequence[str],
-        domains: Sequence[Bounds | None],
-        rng: np.random.Generator,
+        self, subject: Subject, example: Point, region: Region, rng: np.random.Generator
     ) -> None:
-        self.subject, self.example, self.names = subject, example, names
-        self.domains, self.rng = domains, rng
+        self.subject, self.example, self.region, self.rng = subject, example, region, rng
+        self.changes = Changes(rng)
+        self.names = region.arguments.names
         finite = np.nan_to_num(example.x, nan=1.0, posinf=1.0, neginf=-1.0)
         self.base = subject.inputs.split(finite)
+        self.spread = max(4.0, np.ptp(finite))
         dtypes = subject.inputs.dtypes + subject.outputs.dtypes
         self.largest = min(float(jnp.finfo(dtype).max) for dtype in dtypes)
 
@@ -56,7 +60,12 @@ class Search:
         rng = self.rng
         yield self._probe("random inputs", lambda a: rng.normal(size=a.shape))
         yield self._probe("inputs between 0 and 1", lambda a: rng.uniform(0.05, 0.95, a.shape))
-        yield self._probe("inputs near the example", lambda a: a * rng.uniform(0.8, 1.2, a.shape))
+        yield next(self.neighbours())
+
+    def neighbours(self) -> Iterator[Probe]:
+        factors = partial(self.rng.uniform, 0.8, 1.2)
+        while True:
+            yield self._probe("inputs near the example", lambda a: a * factors(a.shape))
 
     def cotangents(self) -> Iterator[Probe]:
         random, size = self.example.cotangent, self.subject.outputs.size
@@ -73,21 +82,69 @@ class Search:
         }.items():
             yield Probe(name, self.example.pulling(self.subject.outputs.rounded(cotangent)))
 
-    def hard(self) -> Iterator[Probe]:
-        for name, fixed in variations(self.subject, self.example.fixed):
+    def discrete(self) -> Iterator[Probe]:
+        for name, fixed in variations(self.subject, self.example.fixed, self.rng):
             yield Probe(name, replace(self.example, fixed=fixed))
+
+    def brief(self) -> Iterator[Probe]:
+        """The few that are tried at each other shape and option."""
+        ones = np.ones_like(self.example.cotangent)
+        alike = self._probe("equal rows", lambda a: _like_first_row(a) if a.ndim else a)
+        yield replace(alike, point=alike.point.pulling(ones), special=True)
+        yield from self.discrete()
+        for name in ("several zeros", "many-way ties"):
+            yield self._probe(name, self.changes.kinks(everywhere=False)[name], special=True)
+
+    def hard(self) -> Iterator[Probe]:
+        yield from self.discrete()
+        yield from self._matrices()
         for chosen, where in self._targets():
-            for name, change in self._signs().items():
+            for name, change in self.changes.signs().items():
                 yield self._probe(name + where, change, chosen)
-            for name, change in self._kinks(everywhere=not where).items():
+            for name, change in self.changes.kinks(everywhere=not where).items():
                 yield self._probe(name + where, change, chosen, special=True)
         yield from self._ties_between_arguments()
         yield from self._thresholds()
+        yield from self.infinities()
+        yield from self._sizes()
+
+    def _sizes(self) -> Iterator[Probe]:
         for chosen, where in self._targets():
-            for name, change in self._scales(everywhere=not where).items():
+            for name, change in self.changes.scales(everywhere=not where).items():
                 yield self._probe(name + where, change, chosen)
         for name, scale in {"huge": self.largest**0.65, "minute": self.largest**-0.65}.items():
-            yield self._probe(f"{name} inputs (about {scale:.0e})", self._sized(scale))
+            yield self._probe(f"{name} inputs (about {scale:.0e})", self.changes.sized(scale))
+
+    def infinities(self) -> Iterator[Probe]:
+        """−inf, as a mask puts it into logits. Most often the function is not finite there."""
+        if jaxprs.factorizes(self.subject.rule_jaxpr):
+            return  # LAPACK may never come back from an infinity.
+        for leaf, a in list(enumerate(self.base))[:FIRST_FEW]:
+            if not a.size:
+                continue
+            places = {"one −inf": self.changes.one(a), "several −inf": self.changes.some(a)}
+            places["a row of −inf"] = self.changes.line(a, -1)
+            for name, other in zip(self.names[:FIRST_FEW], self.base):
+                if other is not a and other.shape == a.shape and not other.all():
+                    places[f"−inf beside the zeros of {name}"] = other == 0
+            for name, mask in zip(self.region.arguments.fixed_names, self.example.fixed):
+                if mask.dtype == bool and mask.shape == a.shape:
+                    places[f"−inf beside each False of {name}"] = ~np.asarray(mask)
+            for name, place in places.items():
+                arrays = [np.where(place, -np.inf, a) if b is a else b for b in self.base]
+                where = f", in {self.names[leaf]}" if len(self.base) > 1 else ""
+                probe = self._assemble(name + where, arrays, special=False)
+                if np.isinf(probe.point.x).any():
+                    yield replace(probe, extreme=False, infinite=True)
+
+    def _matrices(self) -> Iterator[Probe]:
+        wholes = self.region.wholes(join(self.base))
+        names = self.region.arguments.leaves.names
+        for leaf, a in list(enumerate(wholes))[:FIRST_FEW]:
+            for name, matrix in degenerate_matrices(a, self.rng):
+                arrays = to_parts(matrix if b is a else b for b in wholes)
+                where = f" in {names[leaf]}" if len(wholes) > 1 else ""
+                yield self._assemble(name + where, arrays, special=True)
 
     def _targets(self) -> list[tuple[Sequence[int] | None, str]]:
         """All the arrays at once, then each alone, or for a whole model a few groups."""
@@ -96,84 +153,6 @@ class Search:
         parts = [[i] for i in range(count)] if groups is None else [sorted(g) for g in groups]
         named = [(p, f" in {self.names[p[0]] if len(p) == 1 else 'some arrays'}") for p in parts]
         return [(None, ""), *(named if count > 1 else [])]
-
-    def _signs(self) -> dict[str, Change]:
-        return {
-            "the other sign": np.negative,
-            "negative inputs": lambda a: -np.abs(a),
-            "positive inputs": np.abs,
-        }
-
-    def _kinks(self, everywhere: bool) -> dict[str, Change]:
-        changes: dict[str, Change] = {
-            "one zero": lambda a: np.where(self._one(a), 0, a),
-            "several zeros": lambda a: np.where(self._some(a), 0, a),
-            "a row of zeros": lambda a: np.where(self._line(a, -1), 0, a),
-            "all zeros": np.zeros_like,
-            "a two-way tie for the largest": lambda a: self._tie(a, np.argmax, -1),
-            "many-way ties": self._few_values,
-            "small integers": lambda a: np.copysign(self.rng.integers(1, 4, a.shape), a),
-        }
-        if not everywhere:
-            return changes
-        return changes | {
-            "a column of zeros": lambda a: np.where(self._line(a, 0), 0, a),
-            "a two-way tie for the smallest": lambda a: self._tie(a, np.argmin, -1),
-            "a two-way tie down the columns": lambda a: self._tie(a, np.argmax, 0),
-            "ties in magnitude": lambda a: np.copysign(self._few_values(np.abs(a)), a),
-            "a repeated row": lambda a: np.concatenate([a[-1:], a[1:]]) if a.ndim else a,
-            "equal entries": lambda a: np.full_like(a, a.max()),
-            "zeros among negative inputs": lambda a: np.where(self._some(a), 0, -np.abs(a)),
-            "halves and integers": lambda a: self.rng.integers(-4, 5, a.shape) / 2,
-            "zeros and ones": lambda a: self._some(a) * 1.0,
-        }
-
-    def _scales(self, everywhere: bool) -> dict[str, Change]:
-        rng = self.rng
-        changes: dict[str, Change] = {
-            "inputs of about 10": self._sized(10),
-            "large inputs (about 100)": self._sized(100),
-            "small inputs (about 1e-3)": self._sized(1e-3),
-            "tiny inputs (about 1e-6)": self._sized(1e-6),
-        }
-        if not everywhere:
-            return changes
-        return changes | {
-            "inputs of about 3": lambda a: 3 * rng.normal(size=a.shape),
-            "inputs of about 40": self._sized(40),
-            "large positive inputs": lambda a: rng.uniform(100, 200, a.shape),
-            "large negative inputs": lambda a: -rng.uniform(100, 200, a.shape),
-            "very large inputs (about 1e4)": self._sized(1e4),
-            "the example times 1000": lambda a: a * 1e3 if np.abs(a).max() < 1e3 else a,
-            "the example over 1000": lambda a: a / 1e3 if np.abs(a).max() > 1e-2 else a,
-            "mixed magnitudes": lambda a: np.copysign(10 ** rng.uniform(-3, 2, a.shape), a),
-            "a large common offset": lambda a: a + 1e3,
-            "inputs just below 1": lambda a: 1 - 1e-3 * rng.uniform(1, 2, a.shape),
-        }
-
-    def _sized(self, scale: float) -> Change:
-        return lambda a: np.copysign(scale * self.rng.uniform(1, 2, a.shape), a)
-
-    def _one(self, a: Vector) -> Vector:
-        return (np.arange(a.size) == self.rng.integers(a.size)).reshape(a.shape)
-
-    def _some(self, a: Vector) -> Vector:
-        return self._one(a) | (self.rng.random(a.shape) < 0.4)
-
-    def _line(self, a: Vector, axis: int) -> Vector:
-        return np.asarray(self._one(a).any(axis, keepdims=True) if a.ndim else True)
-
-    def _tie(self, a: Vector, find: Callable[..., Vector], axis: int) -> Vector:
-        """Each line's extreme entry, copied to its neighbour."""
-        if not a.ndim:
-            return a
-        tied, where = a.copy(), find(a, axis, keepdims=True)
-        neighbour = np.where((where ^ 1) < a.shape[axis], where ^ 1, np.maximum(where - 1, 0))
-        np.put_along_axis(tied, neighbour, np.take_along_axis(a, where, axis), axis)
-        return tied
-
-    def _few_values(self, a: Vector) -> Vector:
-        return np.where(self.rng.random(a.shape) < 0.5, a.max(), a.min())
 
     def _ties_between_arguments(self) -> Iterator[Probe]:
         count = min(len(self.base), 4)
@@ -188,7 +167,7 @@ class Search:
                 copy = np.resize(given, own.shape)
             pair = f"{self.names[source]} and {self.names[target]}"
             for name, tied in {
-                f"ties between {pair}": np.where(self._some(own), copy, own),
+                f"ties between {pair}": np.where(self.changes.some(own), copy, own),
                 f"equal {pair}": copy,
             }.items():
                 arrays = [tied if i == target else a for i, a in enumerate(self.base)]
@@ -209,7 +188,7 @@ class Search:
         for value in (c, -c):
 
             def exactly(a: Vector, value: float = value) -> Vector:
-                return np.where(self._some(a), value, a)
+                return np.where(self.changes.some(a), value, a)
 
             for side, low, high in (("inside", 0.7, 0.999), ("beyond", 1.001, 1.4)):
 
@@ -221,7 +200,7 @@ class Search:
         # With the rest at zero, a difference or a norm is at the threshold too.
         alone = [np.zeros_like(a) for a in self.base]
         if self.base[0].size:
-            alone[0] = c * self._one(self.base[0])
+            alone[0] = c * self.changes.one(self.base[0])
             yield self._assemble(f"one input of {c:g} among zeros", alone, special=True)
 
     def _probe(
@@ -234,27 +213,17 @@ class Search:
         return self._assemble(name, arrays, special)
 
     def _assemble(self, name: str, arrays: Sequence[Vector], special: bool) -> Probe:
-        inputs, outputs = self.subject.inputs, self.subject.outputs
-        rounded = inputs.split(inputs.rounded(join(arrays)))
-        x = inputs.rounded(join(list(map(confine, rounded, self.base, self.domains))))
-        x += 0.0  # No negative zeros, which mean different things to different libraries.
+        x, outputs = self.region.nearest(join(arrays)), self.subject.outputs
         size = np.abs(x[x != 0])
         reach = max(size.max(), 1 / np.median(size[:: 1 + size.size // 999])) if size.size else 1
         point = Point(
             x, outputs.rounded(draw_cotangent(outputs.size, self.rng)), self.example.fixed
         )
         extreme = bool(reach**4 > self.largest)
-        return Probe(name, point, special, extreme, remote=bool(np.ptp(x) > 500 or reach > 1e4))
+        remote = bool(np.ptp(x) > 2 * self.spread or reach > 1e4)
+        return Probe(name, point, special, extreme, remote)
 
 
-def confine(array: Vector, example: Vector, domain: Bounds | None) -> Vector:
-    """Move what lies outside an open interval into it. Equal values stay equal."""
-    if domain is None:
-        return array
-    low, high = domain
-    if np.isfinite(high - low):
-        moved = low + (high - low) * (0.02 + 0.96 * (np.abs(array) * 0.618 % 1))
-    else:
-        moved = 2 * (low if np.isfinite(low) else high) - array
-    moved = np.where((low < moved) & (moved < high), moved, example)
-    return np.where((low < array) & (array < high), array, moved)
+def _like_first_row(a: Vector) -> Vector:
+    """So that the terms of a sum down the rows do not cancel."""
+    return np.broadcast_to(a[(0,) * max(1, a.ndim - 1)], a.shape)

@@ -1,38 +1,96 @@
 """One function with its example: traced, and ready to have points judged."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from fvjp.check.judge.judge import Judge
 from fvjp.check.port.oracle import TorchOracle
 from fvjp.check.search.probes import Probe, Search
-from fvjp.check.trace.arguments import Arguments
+from fvjp.check.search.region import Region
+from fvjp.check.search.structure import ORDERS, SYMMETRIC, Structure
+from fvjp.check.trace.arguments import from_parts, to_parts
 from fvjp.check.trace.kinds import Kind
-from fvjp.check.trace.options import Bounds, Options
-from fvjp.check.trace.points import Point, draw_cotangent, join
-from fvjp.check.trace.subject import Subject
-from fvjp.check.trace.tracing import BrokenRule
+from fvjp.check.trace.options import Options
+from fvjp.check.trace.points import EXAMPLE, Point, Vector, draw_cotangent, join
+from fvjp.check.trace.tracing import BrokenRule, Traced, trace
+
+MOST_SPOILED = 12
+"""How many of the example's structures are tested for whether the rules rely on them."""
 
 
 class Case:
-    def __init__(self, arguments: Arguments, subject: Subject, options: Options) -> None:
-        self.arguments, self.subject, self.options = arguments, subject, options
+    """`parent` is the user's own case, if this is the function at another shape or option."""
+
+    def __init__(
+        self, traced: Traced, options: Options, parent: "Case | None" = None, runs_own: bool = True
+    ) -> None:
+        self.traced, self.options, self.parent = traced, options, parent
+        self.arguments, self.subject = arguments, subject = traced.arguments, traced.subject
         self._check_types()
         rng = np.random.default_rng(options.seed)
         cotangent = subject.outputs.rounded(draw_cotangent(subject.outputs.size, rng))
         self.example = Point(join(arguments.inputs), cotangent, arguments.fixed)
-        self.domains = self._domains()
-        self.search = Search(subject, self.example, arguments.names, self.domains, rng)
-        self._check_it_runs()
-        self.ordinary = [*filter(self._runs, self.search.ordinary())] if options.search else []
-        usual = [self.example, *(probe.point for probe in self.ordinary)]
-        judge = Judge.of(subject, usual, options.rtol, options.seed, self._oracle())
+        region = Region.of(arguments, options.domain)
+        if parent:
+            region = replace(region, structures=parent.region.structures)
+        self._check_it_runs(runs_own)
+        self.ordinary = list(Search(subject, self.example, region, rng).ordinary())
+        usual = [self.example, *(probe.point for probe in self.ordinary if options.search)]
+        oracle = (
+            TorchOracle(options.against, traced, self.example)
+            if options.against is not None
+            else None
+        )
+        self.functions = oracle.functions if oracle else []
+        """The `torch.autograd.Function`s of the original."""
+        origin = parent.judge.tolerance if parent else None
+        judge = Judge.of(subject, usual, options.rtol, options.seed, oracle, origin, runs_own)
         gradients = subject.inputs.split(subject.rule(self.example).gradient)
         self.held = [s and not g.any() for s, g in zip(arguments.is_setting, gradients)]
-        """The settings that the rules give no gradient."""
-        self.judge = judge.ignoring(subject.inputs.per_entry(self.held))
+        """The settings that the rules give no gradient, and a module's buffers."""
+        self.held = [*map(max, self.held, oracle.is_buffer)] if oracle else self.held
+        self.judge: Judge = judge.ignoring(subject.inputs.per_entry(self.held))
+        self.wrong_without: list[str] = []
+        """The structures of the example without which the gradient is wrong."""
+        self.region: Region = (
+            region if parent or not options.search else self._relied_on(region, rng)
+        )
+        self._is_freed = self.region is not region
+        self.search = Search(subject, self.example, self.region, rng)
+
+    @classmethod
+    def of(cls, f: Callable[..., Any], args: Sequence[Any], options: Options) -> Self:
+        case = cls(trace(f, args, options), options)
+        # A function that reads one triangle means the symmetric matrix, as its gradient may.
+        leaves = case._read_by_one_triangle()
+        if leaves and not case.judge(Probe(EXAMPLE, case.example)).passes:
+            return cls(trace(f, args, options, leaves), options)
+        return case
+
+    def probes(self) -> Iterator[Probe]:
+        yield Probe(EXAMPLE, self.example, special=True)
+        if self.parent:
+            yield from self.search.brief()
+            return
+        yield from self.search.cotangents()
+        if self.options.search:
+            yield from self.ordinary
+            if self._is_freed:
+                yield from self.search.ordinary()
+            tried = {hash(self.example.x.tobytes())}
+            for probe in self.search.hard():
+                key = hash(probe.point.x.tobytes())
+                if key not in tried or probe.point.fixed is not self.example.fixed:
+                    tried.add(key)
+                    yield probe
+
+    def args_at(self, point: Point) -> tuple[Any, ...]:
+        parts = self.subject.inputs.arrays(point.x)
+        floats = from_parts(parts, self.arguments.leaves.pairs)
+        return self.arguments.example(floats, point.fixed)
 
     def _check_types(self) -> None:
         inputs, results = self.subject.inputs, self.subject.own_gradient.out_avals
@@ -49,66 +107,49 @@ class Case:
                     Kind.TYPE, message, self.subject.rules[: len(self.subject.rules) == 1]
                 )
 
-    def _check_it_runs(self) -> None:
+    def _check_it_runs(self, runs_own: bool) -> None:
         """A callback raises only when it runs."""
-        try:
-            self.subject.own_rule(self.example)
-        except self.subject.refusals as error:
+        subject = self.subject
+        if error := (subject.own_rule if runs_own else subject.rule).error_at(self.example):
             cause = str(error).strip().splitlines()[-1]
-            try:
-                self.subject.value_unless_overflow(self.example)
-            except self.subject.refusals:
+            if subject.value.error_at(self.example):
                 raise ValueError(f"the function raised on the example inputs: {cause}") from error
             raise BrokenRule(Kind.RAISES, f"Its backward raises {cause}") from error
 
-    def _runs(self, probe: Probe) -> bool:
-        try:
-            self.subject.rule(probe.point)
-        except self.subject.refusals:
+    def _with(self, region: Region, leaf: int, array: Vector) -> Point:
+        """The example, with one float argument replaced."""
+        wholes = region.wholes(self.example.x)
+        x = join(to_parts([*wholes[:leaf], array, *wholes[leaf + 1 :]]))
+        return self.example.at(self.subject.inputs.rounded(x))
+
+    def _relied_on(self, region: Region, rng: np.random.Generator) -> Region:
+        """Without each structure that the example has by chance, or that the rules do not need."""
+        held = [(leaf, each) for leaf, found in enumerate(region.structures) for each in found]
+        wholes, anywhere = region.wholes(self.example.x), replace(region, structures=[])
+        for leaf, structure in held[:MOST_SPOILED]:
+            point = self._with(region, leaf, structure.spoil(wholes[leaf], rng))
+            point = point.at(anywhere.nearest(point.x))
+            verdict = self.judge(Probe("", point, special=True))
+            if verdict.passes or self._ignores_order(structure, point):
+                region = region.without(leaf, structure)
+            elif verdict.is_fault:
+                self.wrong_without.append(f"{self.arguments.leaves.names[leaf]} {structure.name}")
+        return region
+
+    def _ignores_order(self, structure: Structure, shuffled: Point) -> bool:
+        """Whether the forward gives the same values in any order, as `sort` and `max` do."""
+        if structure not in ORDERS:
             return False
-        return True
+        before, after = (np.sort(self.subject.rule(p).value) for p in (self.example, shuffled))
+        return bool(np.allclose(before, after, rtol=1e-6, atol=0))
 
-    def _oracle(self) -> TorchOracle | None:
-        if self.options.against is None:
-            return None
-        oracle = TorchOracle(self.options.against, self.arguments, self.subject, self.example)
-        if oracle.shapes != self.subject.outputs.shapes:
-            ours = self.subject.outputs.shapes
-            raise BrokenRule(Kind.TYPE, f"It returns shapes {ours}, and PyTorch {oracle.shapes}.")
-        return oracle
-
-    def _domains(self) -> list[Bounds | None]:
-        arguments, domain = self.arguments, self.options.domain
-        keys = [
-            (name, arguments.parameters[position], position)
-            for name, position in zip(arguments.names, arguments.positions)
-        ]
-        if not isinstance(domain, Mapping):
-            domain = {} if domain is None else dict.fromkeys(arguments.positions, domain)
-        if unknown := set(domain) - {key for options in keys for key in options}:
-            raise ValueError(
-                f"domain names {unknown}, but the float arguments are {arguments.names}"
-            )
-        for bounds in domain.values():
-            if np.shape(bounds) != (2,) or not bounds[0] < bounds[1]:
-                raise ValueError(f"a domain is a pair (low, high) with low < high, not {bounds}")
-        stated = (next((domain[key] for key in known if key in domain), None) for known in keys)
-        return [
-            (float(x), float(x)) if is_setting else bounds
-            for x, is_setting, bounds in zip(arguments.inputs, arguments.is_setting, stated)
-        ]
-
-    def probes(self) -> Iterator[Probe]:
-        yield Probe("the example", self.example, special=True)
-        yield from self.search.cotangents()
-        if self.options.search:
-            yield from self.ordinary
-            tried = {hash(self.example.x.tobytes())}
-            for probe in self.search.hard():
-                key = hash(probe.point.x.tobytes())
-                if key not in tried or probe.point.fixed is not self.example.fixed:
-                    tried.add(key)
-                    yield probe
-
-    def args_at(self, point: Point) -> tuple[Any, ...]:
-        return self.arguments.rebuild(self.subject.inputs.arrays(point.x), point.fixed)
+    def _read_by_one_triangle(self) -> list[int]:
+        region, found = Region.of(self.arguments, None), []
+        value = self.subject.rule(self.example).value
+        for leaf, a in enumerate(region.wholes(self.example.x)):
+            if SYMMETRIC in region.structures[leaf]:
+                above = np.triu(np.ones(a.shape[-2:]), 1)
+                points = (self._with(region, leaf, a + half) for half in (above, above.T))
+                if sum(np.array_equal(self.subject.rule(p).value, value) for p in points) == 1:
+                    found.append(leaf)
+        return found

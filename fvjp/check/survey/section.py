@@ -6,7 +6,7 @@ import numpy as np
 from fvjp.check.judge.verdict import Verdict
 from fvjp.check.report.records import Section
 from fvjp.check.survey.case import Case
-from fvjp.check.trace.kinds import Kind
+from fvjp.check.survey.shrink import program_of
 
 
 def cut_section(
@@ -18,7 +18,7 @@ def cut_section(
     position = int(layout.starts[leaf] + offset)
     centre = point.x[position]
     positions = centre + (abs(centre) or 1.0) * np.linspace(-1.5, 1.5, 121)
-    rule = subject.own_rule if verdict.kind in (Kind.OVERFLOW, Kind.PRECISION) else subject.rule
+    rule = program_of(case, verdict)
     got, want = [], []
     with np.errstate(all="ignore"), jax.debug_nans(False), jax.debug_infs(False):
         for value in positions:

@@ -1,18 +1,19 @@
 """The smallest and plainest input that still shows a fault."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fvjp.check.judge.judge import Judge
 from fvjp.check.judge.kinks import one_result
 from fvjp.check.judge.verdict import Verdict
-from fvjp.check.search.probes import Probe, confine
+from fvjp.check.search.probes import Probe
 from fvjp.check.survey.case import Case
+from fvjp.check.trace.arguments import from_parts
 from fvjp.check.trace.kinds import Kind
 from fvjp.check.trace.points import Layout, Point, Vector, join
+from fvjp.check.trace.subject import Program
 from fvjp.check.trace.tracing import BrokenRule, trace
 
 READABLE = 16
@@ -23,27 +24,32 @@ def layout_of(case: Case, verdict: Verdict) -> Layout:
     return case.subject.outputs if verdict.kind is Kind.VALUE else case.subject.inputs
 
 
-def worst_entry(verdict: Verdict) -> int:
+def program_of(case: Case, verdict: Verdict) -> Program:
+    """The one whose gradient the verdict is on."""
+    if verdict.in_body:
+        return case.subject.every_body
+    in_own_dtype = verdict.kind in (Kind.OVERFLOW, Kind.PRECISION)
+    return case.subject.own_rule if in_own_dtype else case.subject.rule
+
+
+def worst_entry(verdict: Verdict, among: Vector | bool = True) -> int:
     error = np.nan_to_num(np.abs(verdict.got - verdict.want), nan=np.inf)
-    return int(np.argmax(np.where(verdict.wrong, error, -1)))
+    return int(np.argmax(np.where(verdict.wrong & among, error, -1)))
 
 
 class Shrinker:
-    def __init__(
-        self, f: Callable[..., Any], case: Case, judge: Judge, probe: Probe, verdict: Verdict
-    ) -> None:
+    def __init__(self, case: Case, judge: Judge, probe: Probe, verdict: Verdict) -> None:
         self.judges = {case: judge}
-        self.f, self.case, self.probe, self.verdict = f, case, probe, verdict
+        self.case, self.probe, self.verdict = case, probe, verdict
         self.leaf = layout_of(case, verdict).locate(worst_entry(verdict))[0]
 
     def shrink(self) -> tuple[Case, Verdict]:
-        self._cut_shapes()
+        if not (self.case.parent or self.verdict.in_body):
+            self._cut_shapes()
         self._cut_cotangent()
         small = self.case.subject.inputs.size <= 1000 and not self.case.judge.composite
         for _, x in zip(range(24 if small else 3), self._plainer_inputs()):
-            inputs = self.case.subject.inputs
-            parts = zip(inputs.split(x), inputs.split(self.verdict.point.x), self.case.domains)
-            x = inputs.rounded(join([confine(*part) for part in parts]))
+            x = self.case.region.nearest(x)
             if not np.array_equal(x, self.verdict.point.x):
                 self._attempt(self.case, self.verdict.point.at(x))
         return self.case, self.verdict
@@ -52,11 +58,13 @@ class Shrinker:
         found = self.judges.get(case, case.judge)(replace(self.probe, point=point))
         if found.kind != self.verdict.kind:
             return False
-        layout = layout_of(case, found)
-        wrong = found.wrong & layout.per_entry(np.arange(len(layout.sizes)) == self.leaf)
-        if wrong.any():
-            self.case, self.verdict = case, replace(found, wrong=wrong)
-        return bool(wrong.any())
+        is_wrong = bool(layout_of(case, found).split(found.wrong)[self.leaf].any())
+        if is_wrong:
+            self.case, self.verdict = case, found
+        return is_wrong
+
+    def _worst(self) -> int:
+        return worst_entry(self.verdict, layout_of(self.case, self.verdict).only(self.leaf))
 
     def _cut_shapes(self) -> None:
         """Cut every long dim down to a window around the worst entry."""
@@ -67,7 +75,7 @@ class Shrinker:
         if inputs.size <= READABLE or too_tangled:
             return
         layout = layout_of(case, self.verdict)
-        leaf, index = layout.locate(worst_entry(self.verdict))
+        leaf, index = layout.locate(self._worst())
         long = sorted({n for shape in inputs.shapes for n in shape if n > 1})
         windows = {}
         for rank, n in enumerate(long):  # Dims that differ must go on differing.
@@ -79,25 +87,29 @@ class Shrinker:
         def cut(array: Vector) -> Vector:
             return array[tuple(windows.get(n, slice(None)) for n in array.shape)]
 
-        args = case.arguments.rebuild([cut(a) for a in inputs.arrays(point.x)], ())
+        parts = [cut(a) for a in inputs.arrays(point.x)]
+        args = case.arguments.example(from_parts(parts, case.arguments.leaves.pairs), ())
         try:
-            arguments, subject = trace(self.f, args, case.options)
-            smaller = Case(arguments, subject, case.options)
+            traced = trace(case.arguments.f, args, case.options, case.arguments.symmetric)
+            smaller, subject = Case(traced, case.options, case), traced.subject
         except (BrokenRule, TypeError, ValueError):  # It takes no other shape.
             return
         cotangent = join([cut(g) for g in outputs.split(point.cotangent)])
         if len(cotangent) != subject.outputs.size:
             cotangent = smaller.example.cotangent * np.abs(point.cotangent).max()
-        if subject.count == case.subject.count:
+        is_inside = np.array_equal(smaller.region.nearest(smaller.example.x), smaller.example.x)
+        if subject.count == case.subject.count and is_inside:
             self._attempt(smaller, smaller.example.pulling(cotangent))
 
     def _cut_cotangent(self) -> None:
-        case, point, position = self.case, self.verdict.point, worst_entry(self.verdict)
+        case, point, position = self.case, self.verdict.point, self._worst()
         if self.verdict.kind is Kind.VALUE or not point.cotangent.any():
             return
 
+        run = program_of(case, self.verdict)
+
         def error(cotangent: Vector) -> float:
-            got = case.subject.rule(point.pulling(cotangent)).gradient[position]
+            got = run(point.pulling(cotangent)).gradient[position]
             want = case.judge.reference(point.pulling(cotangent)).gradient[position]
             return abs(got - np.nan_to_num(want))
 

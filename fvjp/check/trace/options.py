@@ -1,6 +1,6 @@
 """What the user asked for."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,3 +19,6 @@ class Options:
     search: bool
     rtol: float
     seed: int
+    shapes: bool | Sequence[Sequence[Sequence[int]]]
+    options: bool | Mapping[str, Sequence[Any]]
+    budget: float | None

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Vector = NDArray[Any]
+EXAMPLE = "the example"
+"""What a report calls the point that the user gave."""
 
 
 class Layout:
@@ -39,6 +41,10 @@ class Layout:
         """Each array's number, at every one of its entries."""
         return np.repeat(numbers, self.sizes)
 
+    def only(self, *arrays: int) -> Vector:
+        """True at the entries of these arrays."""
+        return self.per_entry([i in arrays for i in range(len(self.sizes))])
+
     def locate(self, position: int) -> tuple[int, tuple[int, ...]]:
         """Which array holds this entry of the vector, and where."""
         leaf = int(np.searchsorted(self.starts, position, side="right")) - 1
@@ -47,7 +53,7 @@ class Layout:
 
 
 def join(arrays: Sequence[Any]) -> Vector:
-    return np.concatenate([np.asarray(a, np.float64).ravel() for a in arrays])
+    return np.concatenate([np.zeros(0), *(np.asarray(a, np.float64).ravel() for a in arrays)])
 
 
 @dataclass(frozen=True)
