@@ -18,9 +18,11 @@ from jax import Array
 from fvjp._jax import (
     BatchDims,
     Call,
+    ChannelsLast,
     ClosedJaxpr,
     Flat,
     Sparse,
+    Target,
     Traced,
     fill,
     is_differentiable,
@@ -48,18 +50,33 @@ class Pair:
     is_inexact: Callable[..., Array] | None
 
 
-class Application(Traced):
+class _Formula(Traced):
+    """One direction of a rule, which runs in the layout that its operands already have."""
+
+    def __init__(self, name: str, jaxpr: ClosedJaxpr, read: Sequence[bool]) -> None:
+        super().__init__(name, jaxpr)
+        self._read = read
+
+    def plain(self, *args: Array) -> Sequence[Array]:
+        return super().plain(*pick(args, self._read))
+
+    def body_for(self, target: Target) -> Flat:
+        if not target.channels_last:
+            return self.plain
+        return lambda *xs: ChannelsLast(target.channels_last).run(self.jaxpr, *pick(xs, self._read))
+
+    def batch(self, args: Sequence[Array], dims: BatchDims) -> Sequence[Array]:
+        return jax.vmap(self.plain, tuple(dims))(*args)
+
+
+class Application(_Formula):
     """The results of a pair's forward, and those of its by-products that are `kept`."""
 
     def __init__(self, pair: Pair, kept: Sequence[bool] | None = None) -> None:
         self.pair, self.source, self.is_inexact = pair, pair.source, pair.is_inexact
         self.kept = kept or [False] * (len(pair.forward.out_avals) - pair.result_count)
         wanted = [True] * pair.result_count + list(self.kept)
-        jaxpr, self._read = prune(pair.forward, wanted)
-        super().__init__(pair.name, jaxpr)
-
-    def plain(self, *args: Array) -> Sequence[Array]:
-        return super().plain(*pick(args, self._read))
+        super().__init__(pair.name, *prune(pair.forward, wanted))
 
     def jvp(self, args: Sequence[Array], tangents: Sparse) -> tuple[Sequence[Array], Sparse]:
         count = self.pair.result_count
@@ -104,7 +121,10 @@ class Application(Traced):
             return (pick(results, floats), outputs), pick([*results, *by_products, *args], saves)
 
         def bwd(saved: list[Array], cotangents: Any) -> tuple[Array | None, ...]:
-            return None, *jaxpr_as_fun(backward)(*pick(cotangents[0], g_read), *saved)
+            operands = *pick(cotangents[0], g_read), *saved
+            whole = _Formula(f"{pair.name}_backward", backward, [True] * len(operands))
+            # Only a call can choose a layout when it is lowered, and only an image has one.
+            return None, *(whole if any(x.ndim > 2 for x in operands) else whole.plain)(*operands)
 
         paired = jax.custom_vjp(lambda *args: fwd(*args)[0])
         paired.defvjp(fwd, bwd)

@@ -10,9 +10,11 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import jax
 from jax import Array
 
+from fvjp._core.dims import Shape
 from fvjp._core.dtypes import free_promotion, is_complex, wide
 from fvjp._jax import (
     BatchDims,
+    ChannelsLast,
     ClosedJaxpr,
     Flat,
     Target,
@@ -139,12 +141,12 @@ def bodies_of(platform: str | None) -> Iterator[set[str]]:
         yield trial.used
 
 
-_notes: ContextVar[set[str]] = ContextVar("notes")
+_target: ContextVar[Target] = ContextVar("target")
 
 
-def program_notes() -> set[str]:
-    """For a body: what the bodies before it in the same program have noted, such as a layout."""
-    return _notes.get()
+def shapes_channels_last() -> set[Shape]:
+    """For a body: those of the images that lie so in this program. It may add its own."""
+    return _target.get().channels_last
 
 
 @dataclass(frozen=True)
@@ -171,13 +173,13 @@ class KernelCall(Traced):
     def body_for(self, target: Target) -> Flat:
         site, body = self._site, self._choose(target)
         if body is None:
-            return self.plain
+            return self._keeping_layout(self.plain, target)
         tree = jax.tree.structure(site.avals)
 
         def run(*leaves: Array) -> Sequence[Array]:
             args = jax.tree.unflatten(tree, leaves)
             with free_promotion():
-                _notes.set(target.notes)
+                _target.set(target)
                 results = body.function(*args, **site.static)
             if results is NotImplemented:
                 return jaxpr_as_fun(site.jaxpr)(*leaves)
@@ -187,7 +189,14 @@ class KernelCall(Traced):
 
         for dims in site.vmaps:
             run = jax.vmap(run, dims)
-        return full_precision_unless(site.precision)(run)
+        return self._keeping_layout(full_precision_unless(site.precision)(run), target)
+
+    def _keeping_layout(self, function: Flat, target: Target) -> Flat:
+        shapes = {aval.shape for aval in (*self.jaxpr.in_avals, *self.jaxpr.out_avals)}
+        if len(shapes) > 1 or not shapes <= target.channels_last:
+            return function
+        jaxpr = jax.make_jaxpr(function)(*self.jaxpr.in_avals)
+        return partial(ChannelsLast(target.channels_last).run, jaxpr)
 
     def _choose(self, target: Target) -> Body | None:
         site = self._site

@@ -4,6 +4,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from fvjp._jax.closures import closure_converted
 from fvjp._jax.convolution import convolve
+from fvjp._jax.layouts import ChannelsLast, channels_first, channels_last
 from fvjp._jax.marks import Marks, Place
 from fvjp._jax.meshes import vary_together, with_automatic_sharding
 from fvjp._jax.primitive import BatchDims, Call, Flat, Sparse, Target, Traced, jvp_of
@@ -33,6 +34,7 @@ from fvjp._jax.tracing import (
 __all__ = [
     "BatchDims",
     "Call",
+    "ChannelsLast",
     "ClosedJaxpr",
     "Flat",
     "Marks",
@@ -40,6 +42,8 @@ __all__ = [
     "Sparse",
     "Target",
     "Traced",
+    "channels_first",
+    "channels_last",
     "closure_converted",
     "convolve",
     "default_matmul_precision",

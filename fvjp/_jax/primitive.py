@@ -32,8 +32,8 @@ class Target:
     """`"cpu"`, `"gpu"` or another of JAX's names. `None` for a program that is being exported."""
     devices: int
     """How many devices XLA will split the call over. Inside a `shard_map` it is already split."""
-    notes: set[str]
-    """Shared by all the calls in the program, which are lowered in order."""
+    channels_last: set[tuple[int, ...]]
+    """The shapes of the images that the program's earlier calls have laid out that way."""
 
 
 class Call:
@@ -111,8 +111,8 @@ def _target_of(ctx: Any) -> Target:
         devices = math.prod(
             n for name, n in axes.mesh.shape.items() if name not in axes.manual_axes
         )
-    notes = module.cached_primitive_lowerings.setdefault(call_p.name, set())
-    return Target("gpu" if platform in ("cuda", "rocm") else platform, devices, notes)
+    shapes = module.cached_primitive_lowerings.setdefault(call_p.name, set())
+    return Target("gpu" if platform in ("cuda", "rocm") else platform, devices, shapes)
 
 
 def _lower(ctx: Any, *args: Any, call: Call) -> Any:

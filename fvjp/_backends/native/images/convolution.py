@@ -13,7 +13,6 @@ from jax import Array
 from fvjp._backends.native.functions import copy
 from fvjp._backends.native.images import depthwise
 from fvjp._backends.native.images.filters import packed, unpacked
-from fvjp._backends.native.images.layout import channels_first, channels_last, note_channels_last
 from fvjp._backends.native.images.windows import (
     Sweep,
     is_addressable,
@@ -54,6 +53,8 @@ from fvjp._backends.native.runtime import (
     viewed,
 )
 from fvjp._core import DType
+from fvjp._core.kernel import shapes_channels_last
+from fvjp._jax import channels_first, channels_last
 from fvjp._ops.spatial.windows import Window, counts, kernels, sizes
 
 _MOST_POSITIONS = 24 * TILE_ROWS
@@ -151,7 +152,7 @@ def _matrix(x: Array) -> Array:
 def correlate(x: Array, w: Array, *, window: Window, groups: int) -> Any:
     if not is_addressable(len(x), window):
         return NotImplemented
-    note_channels_last()
+    shapes_channels_last().add((len(x), len(w), *counts(window)))
     images, shape = channels_last(x), (len(x), *counts(window), len(w))
     if w.shape[:2] == (groups, 1) and groups > 1:
         y = depthwise.apply(images, w, sweep_of(window))
@@ -169,8 +170,8 @@ def correlate(x: Array, w: Array, *, window: Window, groups: int) -> Any:
 def correlate_transposed(g: Array, w: Array, *, window: Window, groups: int) -> Any:
     if not is_addressable(len(g), window):
         return NotImplemented
-    note_channels_last()
     images, channels = channels_last(g), groups * w.shape[1]
+    shapes_channels_last().add((len(g), channels, *sizes(window)))
     if w.shape[:2] == (groups, 1) and groups > 1:
         x = depthwise.apply(images, w, sweep_of(window, True))
     elif _is_pointwise(window, groups):

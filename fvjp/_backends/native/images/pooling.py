@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from fvjp._backends.native.images.layout import channels_first, channels_last
 from fvjp._backends.native.images.windows import (
     Sweep,
     is_addressable,
@@ -31,6 +30,8 @@ from fvjp._backends.native.runtime import (
     where,
 )
 from fvjp._core import Shape
+from fvjp._core.kernel import shapes_channels_last
+from fvjp._jax import channels_first, channels_last
 from fvjp._ops.spatial.windows import Window, counts, sizes
 
 _POSITIONS = 128
@@ -90,6 +91,7 @@ def _pixels(x: Array) -> Array:
 
 
 def _images(pixels: Array, sizes: Shape) -> Array:
+    shapes_channels_last().add((len(pixels) // math.prod(sizes), pixels.shape[1], *sizes))
     return channels_first(pixels.reshape(-1, *sizes, pixels.shape[1]))
 
 

@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 from jax import Array
 
-from fvjp._backends.native.images.layout import (
-    channels_first,
-    channels_last,
-    images_are_channels_last,
-)
 from fvjp._backends.native.runtime import (
     LANES,
 )
 from fvjp._core import Shape
+from fvjp._core.kernel import shapes_channels_last
+from fvjp._jax import channels_first, channels_last
 
 
 class Channels(NamedTuple):
@@ -27,7 +24,8 @@ class Channels(NamedTuple):
 
     @property
     def are_columns(self) -> bool:
-        return images_are_channels_last() or math.prod(self.sizes) < LANES
+        shape = self.batch, self.groups * self.inner, *self.sizes
+        return shape in shapes_channels_last() or math.prod(self.sizes) < LANES
 
     def as_planes(self, x: Array) -> Array:
         lead = (self.batch, self.groups) if self.spans_batch else (1, self.batch * self.groups)
