@@ -13,6 +13,7 @@ from benchmarks.jobs import Failure
 KEEP_PAGES = {
     "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
     "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",  # Another thread's arena maps anything over 64 MB regardless.
     "MALLOC_TOP_PAD_": str(256 << 20),
 }
 """Has glibc reuse what is freed. By default it gives large blocks back, and faults them in anew."""

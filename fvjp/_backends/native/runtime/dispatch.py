@@ -3,6 +3,7 @@
 C structs are read as arrays of 64-bit fields, numbered as in jaxlib's `xla/ffi/api/c_api.h`.
 """
 
+import mmap
 from typing import Any
 
 from llvmlite import ir
@@ -19,8 +20,8 @@ _RESULT_COUNT, _RESULTS, _ATTRIBUTES, _FRAME_FUTURE = 12, 14, 20, 21
 _CREATE_ERROR, _DESTROY_ERROR, _SCHEDULE, _COUNT_THREADS = 6, 8, 17, 18
 _CREATE_FUTURE, _COMPLETE_FUTURE, _FAIL_FUTURE = 19, 20, 21
 
-# A job, which a call's threads share. From `TASKS` on it is the call's one attribute, and the
-# addresses of the buffers follow that.
+# A job, which a call's threads share. From `TASKS` on it is the call's one attribute, which ends
+# with the results' sizes in bytes. The addresses of the buffers follow that.
 _NEXT_TASK, _NEXT_WORKER, _UNFINISHED, _OWNERS, _FAILED, _LOOP, _API, _FUTURE, _COMPLAINT = range(9)
 TASKS, _EXAMPLES, _WORKERS, ARGUMENTS = range(9, 13)
 
@@ -32,6 +33,12 @@ _OUT_OF_RANGE = 11
 
 _malloc: Any = types.ExternalFunction("malloc", types.int64(types.int64))
 _free: Any = types.ExternalFunction("free", types.void(types.int64))
+_madvise: Any = types.ExternalFunction(
+    "madvise", types.int32(types.int64, types.int64, types.int32)
+)
+
+_HUGE_PAGE = 2 << 20
+_USE_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", 0)
 
 
 @primitive
@@ -126,6 +133,16 @@ def _count_threads(frame: Any) -> int:
 
 
 @compiled
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    """XLA maps a program's memory anew on every call, and faulting in small pages can take half of
+    a step. This advice, which NumPy gives for its large arrays too, reads and writes nothing."""
+    if _USE_HUGE_PAGES and size >= _HUGE_PAGE // 4:
+        # The results of XLA's own kernels lie between those of the loops.
+        margin = min(4 * size, 32 * _HUGE_PAGE)
+        _madvise((address - margin) & -_HUGE_PAGE, size + 2 * margin + _HUGE_PAGE, _USE_HUGE_PAGES)
+
+
+@compiled
 def _new_job(frame: Any) -> int:
     """A copy of what the tasks need, since the frame is gone when the handler returns."""
     attribute = fields(fields(frame[_ATTRIBUTES])[0])
@@ -139,6 +156,7 @@ def _new_job(frame: Any) -> int:
         copy[length + i] = fields(fields(frame[_OPERANDS])[i])[_BUFFER_DATA]
     for i in range(results):
         copy[length + operands + i] = fields(fields(frame[_RESULTS])[i])[_BUFFER_DATA]
+        _ask_for_huge_pages(copy[length + operands + i], settings[length - results + i])
     return job
 
 

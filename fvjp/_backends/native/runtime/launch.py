@@ -121,6 +121,12 @@ def native(**dims: str) -> Callable[[Callable[..., None]], Loop]:
     return lambda function: Loop(function, dims)
 
 
+def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """What XLA is told. It would compute an operand again for each shape that a loop gives it."""
+    rows = math.prod(shape[:-1])
+    return shape[-1:] if rows == 1 else (rows, shape[-1])
+
+
 def _launcher(
     target: str, leaves: list[Any], tasks: int, examples: int, mapped: Sequence[bool]
 ) -> Callable[..., list[Array]]:
@@ -128,26 +134,29 @@ def _launcher(
     workers = min(tasks * examples, THREADS)
     settings: list[Any] = [tasks, examples, workers]
     results: list[jax.ShapeDtypeStruct] = []
-    operand = 0
+    operand = count = sum(isinstance(x, Result) for x in leaves)
     for x in leaves:
         if isinstance(x, Array):
-            settings += [operand, _bytes_in(x) * mapped[operand], 0, *x.shape]
+            settings += [operand, _bytes_in(x) * mapped[operand - count], 0, *x.shape]
             operand += 1
         elif isinstance(x, Scratch):
             stride = -(-_bytes_in(x) // _CACHE_LINE) * _CACHE_LINE
-            settings += [len(mapped) + len(results), 0, stride, *x.shape]
+            settings += [count + len(mapped) + len(results), 0, stride, *x.shape]
             results.append(jax.ShapeDtypeStruct((workers, stride), np.uint8))
         elif isinstance(x, Result):
-            settings += [len(mapped) + len(results), _bytes_in(x), 0, *x.shape]
+            settings += [count + len(mapped) + len(results), _bytes_in(x), 0, *x.shape]
             results.append(jax.ShapeDtypeStruct((examples, *x.shape), x.dtype))
         else:
             settings.append(np.float64(x).view(np.int64) if type(x) is float else int(x))
+    settings += map(_bytes_in, results)
     is_kept = [not isinstance(x, Scratch) for x in leaves if isinstance(x, Result)]
 
     @jax.custom_batching.custom_vmap
     def launch(*operands: Array) -> list[Array]:
-        found = jax.ffi.ffi_call(target, results)(*operands, settings=np.array(settings, np.int64))
-        return [y for y, kept in zip(found, is_kept) if kept]
+        call = jax.ffi.ffi_call(target, [y.update(shape=_as_matrix(y.shape)) for y in results])
+        matrices = [x.reshape(_as_matrix(x.shape)) for x in operands]
+        found = call(*matrices, settings=np.array(settings, np.int64))
+        return [y.reshape(like.shape) for y, like, kept in zip(found, results, is_kept) if kept]
 
     @launch.def_vmap
     def _(size: int, also: Sequence[bool], *operands: Array) -> tuple[list[Array], list[bool]]:
