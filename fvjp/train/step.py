@@ -11,6 +11,7 @@ from jax import Array
 
 from fvjp._core import DType, is_inexact
 from fvjp._core.faults import with_faults
+from fvjp._core.fusing import fused_update
 from fvjp._transforms.derivatives import unboxed
 from fvjp._transforms.settings import put_back, taken_out, untrained_paths
 from fvjp.train.accumulation import InParts, Whole
@@ -80,16 +81,20 @@ def train_step(
             grad_fn=lambda params: _nan_at_fault(at.value_and_grad, params)[0][1],
         )
         params, kept = taken_out(state.params, untrained_paths(state.params))
-        updates, opt_state = update(grads, state.opt_state, params, **extras)
-        changed = optax.apply_updates(params, updates), opt_state, model_state
 
-        if is_scaled:
+        def updated(unchanged: tuple[Any, ...]) -> tuple[Any, ...]:
+            params, opt_state, _, scale = unchanged
+            updates, opt_state = update(grads, opt_state, params, **extras)
+            changed = optax.apply_updates(params, updates), opt_state, model_state
+            if not is_scaled:
+                return *changed, scale
             # A bad index is no overflow: its NaN must reach the weights.
             overflowed = has_overflowed((grads, updates)) & jnp.logical_not(failed)
-            unchanged = params, state.opt_state, state.model_state
-            changed = jax.tree.map(partial(jnp.where, overflowed), unchanged, changed)
-            scale = next_scale(scale, overflowed, state.step)
-        params, opt_state, model_state = changed
+            changed = jax.tree.map(partial(jnp.where, overflowed), unchanged[:3], changed)
+            return *changed, next_scale(scale, overflowed, state.step)
+
+        before = params, state.opt_state, state.model_state, scale
+        params, opt_state, model_state, scale = fused_update(updated, before, in_place=donate)
         params = put_back(params, kept)
         stepped = TrainState(params, opt_state, state.step + 1, key, model_state, scale)
         return settled(stepped), (value, aux) if has_aux else value

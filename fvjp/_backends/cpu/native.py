@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fvjp._core import is_floating
+from fvjp._core import fusing, is_floating  # noqa: F401
 from fvjp._core.kernel import KERNELS
 from fvjp._jax.versions import has_known_ffi
 from fvjp._ops.products.contraction import Axes
@@ -16,6 +16,7 @@ _SMALLEST = 1 << 12
 """Entries of a call's largest array. Below, the formula takes microseconds and needs no Numba."""
 
 _MODULES = {
+    "fusing": "evaluate_fused",
     "attention.forward": "attention_forward",
     "attention.backward": "attention_backward",
     "bags": "add_rows winning_rows",

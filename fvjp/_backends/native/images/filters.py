@@ -20,10 +20,12 @@ from fvjp._backends.native.runtime import (
     load_words,
     native,
     per_word,
+    prefetch,
     share,
     store,
     tasks_for,
     transpose_block,
+    viewed,
 )
 from fvjp._core import DType
 
@@ -54,22 +56,29 @@ def _pack(task: Task, w: Buffer, panels: Buffer, turned: Buffer) -> None:
 @native(
     w="groups outputs channels taps",
     panels="groups panels taps words width",
-    turned="two taps channels",
+    turned="two taps width",
 )
 def _pack_transposed(task: Task, w: Buffer, panels: Buffer, turned: Buffer) -> None:
     """A panel's columns are channels, and its words are outputs."""
-    groups, _, channels, taps = w.shape
-    depth, pair = panels.shape[3], per_word(panels)
-    for number in range(*share(task, groups * depth)):
-        group, word = divmod(number, depth)
+    groups, count, taps, depth, _ = panels.shape
+    pair = per_word(panels)
+    for number in range(*share(task, groups * count * depth)):
+        rest, word = divmod(number, depth)
+        group, panel = divmod(rest, count)
         for half in range(pair):
-            for c in range(0, channels, LANES):
+            channels = w[group, word * pair + half][panel * PANEL : (panel + 1) * PANEL]
+            prefetch(
+                viewed(w[group]),
+                (word * pair + half + 2) * w.shape[2] * taps + panel * PANEL * taps,
+                PANEL * taps,
+            )
+            for c in range(0, len(channels), LANES):
                 for tap in range(0, taps, LANES):
-                    transpose_block(w[group, word * pair + half][c:], tap, turned[half][tap:], c)
+                    transpose_block(channels[c:], tap, turned[half][tap:], c)
         for tap in range(taps):
-            for c in range(0, channels, LANES):
+            for c in range(0, min(PANEL, w.shape[2] - panel * PANEL), LANES):
                 found = load_words(panels, turned[0, tap], turned[1, tap], c)
-                store(panels[group, c // PANEL, tap, word], c % PANEL, found)
+                store(panels[group, panel, tap, word], c, found)
 
 
 def packed(w: Array, transposed: bool) -> Array:
@@ -79,8 +88,8 @@ def packed(w: Array, transposed: bool) -> Array:
     shape = groups, ceiling(columns, PANEL), taps, depth // numbers_per_word(w.dtype), PANEL
     panels = Result(shape, word_dtype(w.dtype))
     if transposed:
-        tasks = tasks_for(w.size, groups * shape[3])
-        return _pack_transposed(w, panels, Scratch((2, taps, channels)), tasks=tasks)
+        tasks = tasks_for(w.size, groups * shape[1] * shape[3])
+        return _pack_transposed(w, panels, Scratch((2, taps, PANEL)), tasks=tasks)
     tasks = groups * shape[1] * ceiling(channels, _CHANNELS_AT_ONCE)
     turned = Scratch((min(_CHANNELS_AT_ONCE, channels) * taps, PANEL))
     return _pack(w.reshape(groups, outputs, -1), panels, turned, tasks=tasks)

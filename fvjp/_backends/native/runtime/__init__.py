@@ -4,9 +4,10 @@
 
 from typing import Any, TypeAlias
 
-from fvjp._backends.native.runtime.buffers import as_doubles, as_words, per_word, viewed
+from fvjp._backends.native.runtime.buffers import as_doubles, as_words, per_word, prefetch, viewed
 from fvjp._backends.native.runtime.launch import (
     THREADS,
+    Overwritten,
     Result,
     Scratch,
     Task,
@@ -28,6 +29,7 @@ from fvjp._backends.native.runtime.vectors import (
     load,
     load_words,
     reinterpreted,
+    sqrt,
     store,
     total,
     transpose_block,

@@ -14,7 +14,8 @@ from numba.core import cgutils, types
 from numba.extending import make_attribute_wrapper, models, register_model
 
 from fvjp._backends.native.runtime.formats import decoded, encoded, number_type, stored_type
-from fvjp._backends.native.runtime.primitives import I64, POINTER, Code, define, primitive
+from fvjp._backends.native.runtime.machine import CACHE_LINE
+from fvjp._backends.native.runtime.primitives import I32, I64, POINTER, Code, define, primitive
 
 
 class BufferType(types.Type):
@@ -180,3 +181,24 @@ def fields(address: Any) -> Any:
         return View(code, np.dtype(np.int64), data, [ir.Constant(I64, 1 << 40)]).value()
 
     return BufferType(np.int64, 1), emit
+
+
+@primitive
+def prefetch(kind: BufferType, start: Any, count: Any) -> Any:
+    """`prefetch(x, start, count)`: has these entries of flat `x` brought into the cache.
+
+    They need not exist, since a processor ignores a hint that it cannot follow.
+    """
+
+    def emit(code: Code, x: Any, *values: Any) -> None:
+        first, length = (
+            code.mul(code.index(*each), I64(kind.element.itemsize))
+            for each in zip(values, (start, count))
+        )
+        data = code.gep(View.of(code, kind, x).data, [first])
+        with cgutils.for_range_slice(code.builder, I64(0), length, I64(CACHE_LINE)) as (offset, _):
+            code.intrinsic(
+                "llvm.prefetch.p0", ir.VoidType(), code.gep(data, [offset]), I32(0), I32(2), I32(1)
+            )
+
+    return types.none, emit

@@ -116,7 +116,9 @@ def _link_dispatcher() -> None:
 
 
 def _machine_code(function: Any, kinds: tuple[Any, ...], wrap: Wrapper) -> tuple[str, int]:
-    name = f"fvjp_{function.__name__}_{_digest(function.__module__, str(kinds), _sources())}"
+    # A loop that is generated has its text as its docstring.
+    digest = _digest(function.__module__, function.__doc__, str(kinds), _sources())
+    name = f"fvjp_{function.__name__}_{digest}"
     content = _cached(name, lambda: _target_machine().emit_object(module_of(function, kinds, wrap)))
     return name, _load(content)
 

@@ -15,6 +15,7 @@ from numba.core import types
 
 from fvjp._backends.native.runtime.buffers import BufferType
 from fvjp._backends.native.runtime.compiler import target_of
+from fvjp._backends.native.runtime.machine import CACHE_LINE
 from fvjp._backends.native.runtime.primitives import compiled
 from fvjp._core import DType
 from fvjp._jax import vary_together
@@ -22,7 +23,6 @@ from fvjp._jax import vary_together
 THREADS = os.cpu_count() or 1
 """Sizes scratch memory. No result depends on it, so that the bits are the same on any number."""
 
-_CACHE_LINE = 64
 _TASK_SIZE = 1 << 15
 """Entries that take about as long to go through as another thread takes to wake."""
 _MOST_TASKS = 64
@@ -68,6 +68,13 @@ class Scratch(Result):
     """Stands where a loop takes memory of its thread's own, whose contents are arbitrary."""
 
 
+@dataclass(frozen=True)
+class Overwritten(Result):
+    """A result that starts as the entries of `old`, in its memory, and comes back in its shape."""
+
+    old: Any = None
+
+
 def like(x: Array) -> Result:
     return Result(x.shape, x.dtype)
 
@@ -97,7 +104,8 @@ class Loop:
         self._require_shapes(arguments)
         target = target_of(self.function, _type_of((Task(0, 1), *arguments)).types)
         leaves = jax.tree.leaves(arguments)
-        operands = vary_together([x for x in leaves if isinstance(x, Array)])
+        olds = [x.old for x in leaves if isinstance(x, Overwritten)]
+        operands = vary_together([x for x in leaves if isinstance(x, Array)] + olds)
         results = _launcher(target, leaves, tasks, 1, [False] * len(operands))(*operands)
         results = [y[0] for y in vary_together([*results, *operands])[: len(results)]]
         return results if len(results) > 1 else results[0]
@@ -140,21 +148,28 @@ def _launcher(
             settings += [operand, _bytes_in(x) * mapped[operand - count], 0, *x.shape]
             operand += 1
         elif isinstance(x, Scratch):
-            stride = -(-_bytes_in(x) // _CACHE_LINE) * _CACHE_LINE
+            stride = -(-_bytes_in(x) // CACHE_LINE) * CACHE_LINE
             settings += [count + len(mapped) + len(results), 0, stride, *x.shape]
             results.append(jax.ShapeDtypeStruct((workers, stride), np.uint8))
         elif isinstance(x, Result):
             settings += [count + len(mapped) + len(results), _bytes_in(x), 0, *x.shape]
-            results.append(jax.ShapeDtypeStruct((examples, *x.shape), x.dtype))
+            shape = x.old.shape if isinstance(x, Overwritten) else x.shape
+            results.append(jax.ShapeDtypeStruct((examples, *shape), x.dtype))
         else:
             settings.append(np.float64(x).view(np.int64) if type(x) is float else int(x))
     settings += map(_bytes_in, results)
-    is_kept = [not isinstance(x, Scratch) for x in leaves if isinstance(x, Result)]
+    outputs = [x for x in leaves if isinstance(x, Result)]
+    overwritten = [i for i, x in enumerate(outputs) if isinstance(x, Overwritten)]
+    aliases = dict(enumerate(overwritten, len(mapped) - len(overwritten)))
+    is_kept = [not isinstance(x, Scratch) for x in outputs]
 
     @jax.custom_batching.custom_vmap
     def launch(*operands: Array) -> list[Array]:
-        call = jax.ffi.ffi_call(target, [y.update(shape=_as_matrix(y.shape)) for y in results])
+        shapes = [y.update(shape=_as_matrix(y.shape)) for y in results]
         matrices = [x.reshape(_as_matrix(x.shape)) for x in operands]
+        for i, j in aliases.items():  # XLA copies an array that changes its shape on the way.
+            matrices[i], shapes[j] = operands[i], shapes[j].update(shape=operands[i].shape)
+        call = jax.ffi.ffi_call(target, shapes, input_output_aliases=aliases)
         found = call(*matrices, settings=np.array(settings, np.int64))
         return [y.reshape(like.shape) for y, like, kept in zip(found, results, is_kept) if kept]
 
@@ -165,8 +180,8 @@ def _launcher(
             x = x.reshape(size if outer else 1, examples if inner else 1, *rest)
             return jnp.broadcast_to(x, (size, examples, *rest)).reshape(size * examples, *rest)
 
-        either = [outer or inner for outer, inner in zip(also, mapped)]
-        joined = [merged(x, a, b) if a or b else x for x, a, b in zip(operands, also, mapped)]
+        either = [a or b or i in aliases for i, (a, b) in enumerate(zip(also, mapped))]
+        joined = [merged(x, a, b) if c else x for x, a, b, c in zip(operands, also, mapped, either)]
         found = _launcher(target, leaves, tasks, size * examples, either)(*joined)
         return [y.reshape(size, examples, *y.shape[1:]) for y in found], [True] * len(found)
 

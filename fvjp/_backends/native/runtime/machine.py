@@ -24,6 +24,8 @@ IS_SUPPORTED = (
     and not config.DISABLE_JIT  # type: ignore[attr-defined]
 )
 
+CACHE_LINE = 64
+
 LANES = 16
 """The entries of a vector. LLVM makes one register of that with AVX-512, two with AVX2 and four
 with NEON, so a loop is the same for all."""

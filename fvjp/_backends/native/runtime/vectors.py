@@ -115,12 +115,17 @@ def _unary(emit: Callable[[Code, Any], Any], kind: Any) -> Any:
     return (kind, emit) if kind == FLOATS else None
 
 
-def _magnitude(code: Code, x: Any) -> Any:
-    return code.intrinsic(f"llvm.fabs.v{LANES}f32", x.type, x)
+def _intrinsic(name: str) -> Callable[[Code, Any], Any]:
+    return lambda code, x: code.intrinsic(f"llvm.{name}.v{LANES}f32", x.type, x)
 
 
 define(operator.neg, partial(_unary, lambda code, x: code.fneg(x)), (VectorType,))
-define(abs, partial(_unary, _magnitude), (VectorType,))
+define(abs, partial(_unary, _intrinsic("fabs")), (VectorType,))
+
+
+@primitive
+def sqrt(kind: VectorType) -> Any:
+    return _unary(_intrinsic("sqrt"), kind)
 
 
 @primitive
@@ -312,6 +317,7 @@ def transpose_block(source: BufferType, source_start: Any, target: BufferType, s
                 for order in zips
             ]
         for j, vector in enumerate(vectors):
-            store_to(line(y, j), b, vector)
+            with code.if_then(code.icmp_signed("<", I64(j), y.shape[0]), likely=True):
+                store_to(y[I64(j)], b, vector)
 
     return types.none, emit

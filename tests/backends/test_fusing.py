@@ -1,0 +1,68 @@
+"""A step's fused update equals optax's own."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import fvjp
+from fvjp._core.kernel import bodies_of
+
+SCHEDULE = optax.cosine_decay_schedule(0.1, 5)
+OPTIMIZERS = {
+    "adamw": optax.adamw(SCHEDULE, weight_decay=0.1, mask={"w": True, "b": False, "unused": True}),
+    "clipped": optax.chain(optax.clip_by_global_norm(0.5), optax.sgd(0.1, 0.9, nesterov=True)),
+    "lamb": optax.lamb(0.1),
+    "adamax": optax.adamax(0.1),
+    "rmsprop": optax.rmsprop(0.1, centered=True, momentum=0.5),
+    "adafactor": optax.adafactor(0.1, min_dim_size_to_factor=2),
+    "narrow moments": optax.adam(0.1, mu_dtype=jnp.bfloat16),
+    "every other step": optax.MultiSteps(optax.adam(0.1), 2).gradient_transformation(),
+}
+RANDOM = np.random.default_rng(0)
+PARAMS = {
+    name: RANDOM.standard_normal(shape, np.float32)
+    for name, shape in {"w": (7, 5, 3, 3), "b": (7,), "unused": (33,)}.items()
+}
+
+
+def loss(params):
+    return (params["w"] ** 3).sum() + jnp.sin(params["b"]).sum()
+
+
+def by_optax(optimizer, params):
+    state = optimizer.init(params)
+    for _ in range(3):
+        updates, state = optimizer.update(jax.grad(loss)(params), state, params)
+        params = optax.apply_updates(params, updates)
+    return params
+
+
+def by_steps(optimizer, params, donate):
+    state = fvjp.TrainState.create(jax.tree.map(jnp.array, params), optimizer)
+    step = fvjp.train_step(loss, optimizer, donate=donate)
+    for _ in range(3):
+        state, _ = step(state)
+    return state.params
+
+
+def assert_close(got, want):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5, 1e-6), got, want)
+
+
+@pytest.mark.parametrize(
+    ("name", "donate"), [("adamw", False), *((name, True) for name in OPTIMIZERS)]
+)
+def test_the_steps_are_optaxs(name, donate):
+    with bodies_of("cpu") as used:
+        found = by_steps(OPTIMIZERS[name], PARAMS, donate)
+    assert "evaluate_fused" in used
+    assert_close(found, jax.jit(by_optax, static_argnums=0)(OPTIMIZERS[name], PARAMS))
+
+
+def test_a_mapped_learning_rate_updates_a_copy_of_the_state_for_each():
+    rates = np.float32([0.1, 0.01])
+    with bodies_of("cpu"):
+        found = jax.jit(jax.vmap(lambda rate: by_steps(optax.adam(rate), PARAMS, True)))(rates)
+    assert_close(found, jax.jit(jax.vmap(lambda rate: by_optax(optax.adam(rate), PARAMS)))(rates))
