@@ -23,6 +23,7 @@ from fvjp._backends.native.runtime import (
     load_tile,
     load_words,
     per_word,
+    prefetch,
     store,
     store_tile,
     transpose_block,
@@ -70,11 +71,22 @@ def rows_of_word(source: Buffer, word: int, packed: Buffer) -> tuple[Buffer, Buf
     return source[first], source[first + 1] if first + 1 < len(source) else source[first][:0]
 
 
+_WORDS_AHEAD = 8
+"""A processor does not foresee the jump from a short piece of one row to that of the next."""
+
+
+@compiled
+def _prefetch_word(source: Buffer, word: int, first: int, count: int, packed: Buffer) -> None:
+    for row in range(word * per_word(packed), (word + 1) * per_word(packed)):
+        prefetch(source, row * source.shape[1] + first, count)
+
+
 @compiled
 def pack_rows(source: Buffer, first: int, count: int, panels: Buffer) -> None:
     """From `source[k, first + column]` for `count` columns."""
     for word in range(blocks(len(source), per_word(panels))):
         upper, lower = rows_of_word(source, word, panels)
+        _prefetch_word(source, word + _WORDS_AHEAD, first, count, panels)
         for j in range(0, count, LANES):
             store(panels[j // PANEL, word], j % PANEL, load_words(panels, upper, lower, first + j))
 
@@ -84,6 +96,8 @@ def pack_columns(source: Buffer, first: int, count: int, panels: Buffer) -> None
     """From `source[column, first + word]` for `count` words."""
     for j in range(0, len(source), LANES):
         for word in range(0, count, LANES):
+            for row in range(j + LANES, j + 2 * LANES):
+                prefetch(source, row * source.shape[1] + first + word, LANES)
             transpose_block(source[j:], first + word, panels[j // PANEL][word:], j % PANEL)
 
 
@@ -92,6 +106,7 @@ def pack_left(source: Buffer, first: int, count: int, packed: Buffer) -> None:
     """`packed[word, row]` from `source[k, first + row]`, for `count` rows."""
     for word in range(blocks(len(source), per_word(packed))):
         upper, lower = rows_of_word(source, word, packed)
+        _prefetch_word(source, word + _WORDS_AHEAD, first, count, packed)
         for i in range(0, count, LANES):
             store(packed[word], i, load_words(packed, upper, lower, first + i))
 

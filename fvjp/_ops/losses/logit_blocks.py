@@ -16,7 +16,8 @@ from fvjp._ops.products.linear import linear
 BLOCK_ROWS = (256, 512)
 """Each block reads the whole weight. Within these bounds its logits may be as large as that."""
 LEAST_BLOCKS = 4
-"""A short input is still split, so that most of its logits are never held together."""
+"""A short input is still split, so that most of its logits are never held together. One whose
+logits are smaller than the weight is not: each block's term of its gradient would take more."""
 SHARDS = 32
 """Every block takes rows from each of up to this many equal parts, so a sharded batch stays put."""
 
@@ -53,7 +54,7 @@ class Blocks:
             return
         self._parts = math.gcd(size, SHARDS)
         self._part = size // self._parts
-        wanted = max(math.ceil(size / rows), 1 if most_rows else LEAST_BLOCKS)
+        wanted = max(math.ceil(size / rows), 1 if most_rows or size <= features else LEAST_BLOCKS)
         self.count = max(min(wanted, self._part), 1)
         self._share = math.ceil(self._part / self.count)
 
