@@ -1,5 +1,6 @@
 """A sample call of an op, with recipes where its arrays go."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -99,8 +100,8 @@ class Sample:
         self._leaves, self._tree = jax.tree.flatten((args, kwargs))
 
     def __repr__(self) -> str:
-        options = [f"{name}={value!r}" for name, value in self.kwargs.items()]
-        return f"{self.op}({', '.join([*map(repr, self.args), *options])})"
+        options = [f"{name}={_shown(value)}" for name, value in self.kwargs.items()]
+        return f"{self.op}({', '.join([*map(_shown, self.args), *options])})"
 
     @property
     def is_complex(self) -> bool:
@@ -149,6 +150,11 @@ class Sample:
 
     def _draw(self, place: int, dtype: DType, seed: int, ties: bool) -> Any:
         return self._leaves[place].array(np.random.default_rng([seed, place]), dtype, ties)
+
+
+def _shown(argument: Any) -> str:
+    """The same in every process, which a function's address is not."""
+    return argument.__name__ if inspect.isfunction(argument) else repr(argument)
 
 
 def _is_differentiated(leaf: Any) -> bool:
