@@ -240,3 +240,23 @@ def test_the_shares_of_a_tie_add_up_to_the_whole_gradient():
     np.testing.assert_array_equal(jax.grad(farthest)(jnp.array([[3.0, -3]])), [[0.5, -0.5]])
     np.testing.assert_array_equal(jax.grad(pooled)(jnp.array([0.0, -1])), [1, 0])
     assert jax.grad(fvjp.clamp, (0, 1, 2))(0.0, 1.0, 1.0) == (0, 0, 1)
+
+
+OF_CONSTANTS = {
+    "vector_norm": lambda lib, x: lib.vector_norm(x, 2, 1),
+    "rms_norm": lambda lib, x: lib.rms_norm(x, (WIDTH,), eps=0.0),
+    "cosine_similarity": lambda lib, x: lib.cosine_similarity(x, x.flip(0) + x, eps=0.0),
+    "lp_pool1d": lambda lib, x: lib.lp_pool1d(x, 2, 3),
+    "corrcoef": lambda lib, x: lib.corrcoef(x),
+    "local_response_norm": lambda lib, x: lib.local_response_norm(x[None], 3),
+    "gaussian_nll_loss": lambda lib, x: lib.gaussian_nll_loss(x, 0 * x, x.abs() + 2),
+}
+
+
+@pytest.mark.parametrize("scale", [1e25, 1e-25])
+@pytest.mark.parametrize("name", OF_CONSTANTS)
+def test_an_extreme_array_that_the_compiler_sees_as_a_constant(name, scale):
+    call, x = OF_CONSTANTS[name], (noise(3) * scale).astype(np.float32)
+    got = jax.jit(lambda: call(fvjp, fvjp.tensor(x)))()
+    want = call(InPyTorch(), torch.tensor(x).double()).numpy()
+    np.testing.assert_allclose(got, want, rtol=2e-5, atol=2e-6 * np.abs(want).max())

@@ -35,6 +35,7 @@ from fvjp._core.dtypes import (
     require_real,
     require_same_dtype,
     result_type,
+    rounded,
     wide,
     widened,
 )

@@ -124,7 +124,8 @@ class Application(_Formula):
             operands = *pick(cotangents[0], g_read), *saved
             whole = _Formula(f"{pair.name}_backward", backward, [True] * len(operands))
             # Only a call can choose a layout when it is lowered, and only an image has one.
-            return None, *(whole if any(x.ndim > 2 for x in operands) else whole.plain)(*operands)
+            has_image = any(aval.ndim > 2 for aval in backward.in_avals)
+            return None, *(whole if has_image else whole.plain)(*operands)
 
         paired = jax.custom_vjp(lambda *args: fwd(*args)[0])
         paired.defvjp(fwd, bwd)

@@ -203,3 +203,15 @@ def require_fit(values: np.ndarray[Any, Any] | np.generic, name: str) -> None:
                     f"{name} holds {value}, which does not fit {narrow}; "
                     "turn on jax_enable_x64 for 64-bit integers"
                 )
+
+
+def rounded(x: Array) -> Array:
+    """`x`, as a factor that is complete before the next product.
+
+    A compiler may regroup `(c·s)·(c·s)` as `c²·s²` where `c` is a constant, and then `s` no
+    longer keeps the square in range.
+    """
+    if is_complex(x.dtype):
+        return jax.lax.complex(rounded(x.real), rounded(x.imag))
+    info = jnp.finfo(x.dtype)
+    return jax.lax.reduce_precision(x, info.nexp, info.nmant)

@@ -7,6 +7,7 @@ import jax
 from jax import Array
 
 from fvjp._core.kernel import kernel
+from fvjp._jax import ClosedJaxpr, jaxpr_as_fun
 
 T = TypeVar("T")
 
@@ -15,7 +16,7 @@ T = TypeVar("T")
 def evaluate_fused(
     state: Sequence[Array], captured: Sequence[Array], *, jaxpr: Any, in_place: bool
 ) -> Sequence[Array]:
-    return jax.core.eval_jaxpr(jaxpr, captured, *state)
+    return jaxpr_as_fun(ClosedJaxpr(jaxpr, captured))(*state)
 
 
 def fused_update(update: Callable[[T], T], state: T, *, in_place: bool) -> T:

@@ -7,7 +7,7 @@ No square of a part is formed, so the gradients are right for huge and tiny numb
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import is_complex, larger, op, rule, smaller
+from fvjp._core import is_complex, larger, op, rounded, rule, smaller
 from fvjp._ops.complex.parts import as_parts, by_parts, times_i
 from fvjp._ops.elementwise.operands import as_float
 from fvjp._ops.elementwise.rounding import sign
@@ -20,7 +20,7 @@ def _direction_and_closeness(z: Array) -> tuple[Array, Array]:
     a, b = jnp.where(is_zero, 1, z.real), z.imag
     # A power of two, which rounds nothing and has no derivative, brings the parts near 1.
     shrink = power_of_two(-exponent_of(lax.stop_gradient(larger(abs(a), abs(b)))), a.dtype)
-    a, b = a * shrink, b * shrink
+    a, b = rounded(a * shrink), rounded(b * shrink)
     scale = jnp.where(is_zero, 0, lax.rsqrt(a * a + b * b))
     return lax.complex(a * scale, b * scale), scale * shrink
 

@@ -7,7 +7,7 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array
 
-from fvjp._core import larger, op, require_floating, rule
+from fvjp._core import larger, op, require_floating, rounded, rule
 from fvjp._ops.reductions.reducing import exponent_of, power_of_two, shifted
 
 
@@ -23,8 +23,8 @@ def _spread(x: Array, size: int, alpha: float, k: float) -> Array:
     reach = reduce(larger, map(jnp.abs, _neighbours(x, size)))
     exponent = exponent_of(larger(reach, math.sqrt(abs(k))))
     scale = power_of_two(-exponent, x.dtype)
-    squares = sum(jnp.square(near * scale) for near in _neighbours(x, size))
-    root = math.sqrt(abs(k)) * scale
+    squares = sum(jnp.square(rounded(near * scale)) for near in _neighbours(x, size))
+    root = rounded(math.sqrt(abs(k)) * scale)
     return jnp.sqrt(math.copysign(1, k) * root * root + alpha / size * squares) / scale
 
 

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import broadcast_shapes, broadcasts_to, check_values, op, poison, rule
+from fvjp._core import broadcast_shapes, broadcasts_to, check_values, op, poison, rounded, rule
 from fvjp._ops.activations.sigmoids import logsigmoid
 from fvjp._ops.elementwise.arithmetic import mul, neg
 from fvjp._ops.elementwise.exponentials import log
@@ -108,12 +108,12 @@ def poisson_nll_loss(
 @rule
 def _gaussian(gap: Array, var: Array) -> Array:
     # The square of the gap overflows before the loss does.
-    return jnp.log(var) / 2 + gap / 2 * (gap / var)
+    return jnp.log(var) / 2 + gap / 2 * rounded(gap / var)
 
 
 @_gaussian.backward
 def _(g: Array, y: Array, gap: Array, var: Array) -> tuple[Array, Array]:
-    slope = gap / var
+    slope = rounded(gap / var)
     return g * slope, g * (0.5 / var - slope / 2 * slope)
 
 

@@ -13,6 +13,7 @@ from fvjp._core import (
     poison,
     real_dtype,
     result_type,
+    rounded,
     staged,
     wide,
 )
@@ -83,7 +84,8 @@ def hinge_embedding_loss(
 
 
 def _direction(x: Array) -> Array:
-    return div(x, hypot(vector_norm(x, 2, -1, keepdim=True), jnp.asarray(_LENGTH_FLOOR, x.dtype)))
+    length = hypot(vector_norm(x, 2, -1, keepdim=True), jnp.asarray(_LENGTH_FLOOR, x.dtype))
+    return rounded(div(x, length))
 
 
 @op

@@ -22,6 +22,7 @@ from fvjp._core import (
     require_inexact,
     require_same_dtype,
     result_type,
+    rounded,
     rule,
     wide,
 )
@@ -45,7 +46,7 @@ def _length(x: Array, p: float, dims: Shape) -> Array:
     if math.isinf(p):
         return reach
     unit = lax.stop_gradient(jnp.where(is_normal(reach), reach, 1))
-    return ((size / unit) ** p).sum(dims, keepdims=True) ** (1 / p) * unit
+    return (rounded(size / unit) ** p).sum(dims, keepdims=True) ** (1 / p) * unit
 
 
 def _slope(x: Array, length: Array, p: float, dims: Shape) -> Array:
@@ -172,7 +173,7 @@ def cosine_similarity(x1: Array, x2: Array, dim: int = 1, eps: float = 1e-8) -> 
         x = jnp.broadcast_to(wide(x), shape)
         length = vector_norm(x, 2, dim, keepdim=True)
         floored = eps + (length - lax.stop_gradient(length))
-        return _divide(x, jnp.where(length < eps, floored, length))
+        return rounded(_divide(x, jnp.where(length < eps, floored, length)))
 
     return sum(direction(x1) * direction(x2), dim).astype(dtype)
 

@@ -5,12 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import (
-    Shape,
-    is_complex,
-    kernel,
-    larger,
-)
+from fvjp._core import Shape, is_complex, kernel, larger, rounded
 from fvjp._ops.reductions.reducing import count, exponent_of, power_of_two, power_of_two_above
 
 
@@ -44,7 +39,7 @@ def scaled_moments(x: Array, *, dims: Shape, centre: bool, floor: float) -> Mome
     reach = jnp.maximum(jnp.maximum(high - pivot, pivot - low), floor)
     exponent = exponent_of(reach)
     unit, inverse = power_of_two(exponent, x.dtype), power_of_two(-exponent, x.dtype)
-    scaled = (x - pivot) * inverse
+    scaled = rounded((x - pivot) * inverse)
     rest = scaled.mean(dims, keepdims=True) if centre else jnp.zeros_like(high)
     square = jnp.square(scaled - rest).mean(dims, keepdims=True)
     return Moments(pivot, rest * unit, unit, square)
@@ -71,5 +66,5 @@ def _of_complex(z: Array, dims: Shape, centre: bool, floor: float) -> Moments:
         a.square == 0, b.unit, jnp.where(b.square == 0, a.unit, larger(a.unit, b.unit))
     )
     centred = deviations(z, pivot, rest)
-    squares = jnp.square(centred.real / unit) + jnp.square(centred.imag / unit)
+    squares = jnp.square(rounded(centred.real / unit)) + jnp.square(rounded(centred.imag / unit))
     return Moments(pivot, rest, unit, squares.mean(dims, keepdims=True) if z.size else a.square)

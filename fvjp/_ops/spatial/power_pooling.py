@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fvjp._core import Shape, op, require_floating, require_size, rule
+from fvjp._core import Shape, op, require_floating, require_size, rounded, rule
 from fvjp._ops.elementwise.arithmetic import neg
 from fvjp._ops.elementwise.clamps import abs
 from fvjp._ops.reductions.reducing import extreme, is_normal
@@ -54,7 +54,7 @@ def _power_pool(x: Array, *, window: Window, p: float) -> Array:
     # In units of the member that matters most, so that no power overflows or vanishes.
     reach, _ = extreme(jnp.abs(members), dims=dims, largest=p > 0)
     unit = lax.stop_gradient(jnp.where(is_normal(reach) & (p != 1), reach, 1))
-    total = _weighted((members / unit) ** p, window).sum(dims, keepdims=True)
+    total = _weighted(rounded(members / unit) ** p, window).sum(dims, keepdims=True)
     return (total ** (1 / p) * unit).squeeze(dims)
 
 
