@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 
-def fill(page: Path, parts: Mapping[str, str]) -> None:
-    """Put each part between its `<!-- name -->` and the next `<!-- end -->`."""
+def filled(page: Path, parts: Mapping[str, str]) -> str:
+    """The page's text, with each part between its `<!-- name -->` and the next `<!-- end -->`."""
     text = page.read_text("utf-8")
     for name, part in parts.items():
         before, start, rest = text.partition(f"<!-- {name} -->")
@@ -13,7 +13,11 @@ def fill(page: Path, parts: Mapping[str, str]) -> None:
         if not end:
             raise ValueError(f"{page.name} has no place marked <!-- {name} -->")
         text = f"{before}{start}\n\n{part}\n\n{end}{after}"
-    page.write_text(text, "utf-8")
+    return text
+
+
+def fill(page: Path, parts: Mapping[str, str]) -> None:
+    page.write_text(filled(page, parts), "utf-8")
 
 
 def table(header: Iterable[str], alignment: str, rows: Iterable[Iterable[object]]) -> str:

@@ -1,0 +1,68 @@
+"""The README's figures, read from the pages that hold them with their method."""
+
+import re
+import textwrap
+from pathlib import Path
+
+from fvjp._core import OPS
+from tools.pages import filled
+
+ROOT = Path(__file__).parents[1]
+
+
+def _found(page: str, pattern: str) -> tuple[str, ...]:
+    match = re.search(pattern, (ROOT / "docs" / f"{page}.md").read_text("utf-8"))
+    if not match:
+        raise ValueError(f"{page}.md no longer says {pattern}")
+    return match.groups()
+
+
+def _gradients() -> str:
+    count, ours, torch, jax = _found(
+        "accuracy", r"Of (\d+) functions, .* off in (\d+), PyTorch in (\d+) and JAX in (\d+)"
+    )
+    return (
+        "**Right gradients.** Ties, kinks and extremes keep their conventions under every JAX "
+        f"transformation. Of {count} elementwise functions, fvjp has {ours} with a float32 gradient "
+        f"more than [8 rounding units](docs/accuracy.md) off, PyTorch {torch} and JAX {jax}."
+    )
+
+
+def _meaning() -> str:
+    total, same, different = _found("conformance", r"\| samples \| (\S+) \| (\S+) \| (\S+) \|")
+    agree, tried = _found("converting", r"(\d+) of these (\d+) agree")
+    return (
+        f"**PyTorch's meaning.** {len(OPS)} ops. Of PyTorch's own {total} test samples for them, "
+        f"{same} agree and {different} [differ on purpose](docs/conformance.md). Of {tried} "
+        f"architectures that we chose, {agree} [convert and agree](docs/converting.md#coverage)."
+    )
+
+
+def _speed() -> str:
+    def mean(dtype: str, peer: str) -> str:
+        row = rf"\| training, {dtype} \|(?:.*\n)*?.*?speed vs {peer} \|.*\| (\S+)× \| \S+ \|"
+        return _found("speed", row)[0]
+
+    return (
+        "**Fast steps.** On two CPU cores, the training steps of [our benchmark](docs/speed.md) run "
+        f"at {mean('float32', 'PyTorch.s best')} times the speed of PyTorch at its best in float32 "
+        f"and {mean('bfloat16', 'PyTorch.s best')} times in bfloat16, and at "
+        f"{mean('float32', 'JAX')} and {mean('bfloat16', 'JAX')} times plain JAX's. These are "
+        "geometric means, and depend on the processor and the allocator."
+    )
+
+
+def _checker() -> str:
+    return (
+        "**A checker that looks for trouble.** `fvjp.compare` searches ties, extremes, shapes and "
+        "options for a wrong gradient, shrinks what it finds, and names the layer where a port "
+        "leaves its original. See [its scores](docs/checking.md#score)."
+    )
+
+
+def readme() -> str:
+    claims = _gradients(), _meaning(), _speed(), _checker()
+    lines = [
+        textwrap.fill(f"- {c}", 100, subsequent_indent="  ", break_on_hyphens=False) for c in claims
+    ]
+    return filled(ROOT / "README.md", {"headlines": "\n".join(lines)})
