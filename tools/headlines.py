@@ -23,8 +23,9 @@ def _gradients() -> str:
     )
     return (
         "**Right gradients.** Ties, kinks and extremes keep their conventions under every JAX "
-        f"transformation. Of {count} elementwise functions, fvjp has {ours} with a float32 gradient "
-        f"more than [8 rounding units](docs/accuracy.md) off, PyTorch {torch} and JAX {jax}."
+        f"transformation. Of {count} elementwise functions, fvjp has {ours} with a float32 "
+        f"gradient more than [8 rounding units](docs/accuracy.md) off, PyTorch {torch} and "
+        f"JAX {jax}."
     )
 
 
@@ -44,9 +45,9 @@ def _speed() -> str:
         return _found("speed", row)[0]
 
     return (
-        "**Fast steps.** On two CPU cores, the training steps of [our benchmark](docs/speed.md) run "
-        f"at {mean('float32', 'PyTorch.s best')} times the speed of PyTorch at its best in float32 "
-        f"and {mean('bfloat16', 'PyTorch.s best')} times in bfloat16, and at "
+        "**Fast steps.** On two CPU cores, the training steps of [our benchmark](docs/speed.md) "
+        f"run at {mean('float32', 'PyTorch.s best')} times the speed of PyTorch at its best in "
+        f"float32 and {mean('bfloat16', 'PyTorch.s best')} times in bfloat16, and at "
         f"{mean('float32', 'JAX')} and {mean('bfloat16', 'JAX')} times plain JAX's. These are "
         "geometric means, and depend on the processor and the allocator."
     )
