@@ -9,13 +9,16 @@ COMPILER := .venv-gpu-report
 GPU := .venv-gpu
 PIP := -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-native test-huge test-newest test-models conformance converter-coverage lint bench gpu-report gpu-test docs
+.PHONY: demo test test-all test-native test-huge test-newest test-models conformance converter-coverage lint bench gpu-report gpu-test docs
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python -m examples.digits
 
 test: $(DEV)/ready
 	$(DEV)/bin/pytest -q -n logical --dist worksteal
+
+test-all: $(DEV)/ready
+	$(DEV)/bin/pytest -q -n logical --dist worksteal -m "not (models or native or huge)"
 
 # The installed package on the newest JAX: from a git URL, then from a wheel, outside the checkout.
 test-newest:
@@ -27,7 +30,7 @@ test-newest:
 	.ci/use-installed $(NEWEST)
 	$(NEWEST)/bin/python $(PIP) install "$$(ls $(NEWEST)/dist/*.whl)[test]"
 	$(NEWEST)/bin/pytest -q -n logical --dist worksteal \
-		tests/check tests/test_cli.py \
+		tests/check tests/test_cli.py tests/backends/test_native_runtime.py tests/backends/test_layouts.py \
 		tests/core tests/nn tests/tensor tests/transforms tests/test_checked.py tests/train
 
 # The native loops with their bounds checked, for this processor and for one with AVX2 alone.

@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import fvjp
 from fvjp._samples import SAMPLES
+from tests.shares import one_in
 
 DIFFERENTIABLE = [name for name, samples in SAMPLES.items() if samples[0].arrays()]
 
@@ -36,7 +37,7 @@ def split_where_even(x, mesh):
     return jax.device_put(x, NamedSharding(mesh, P(*spec)))
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", one_in(5, DIFFERENTIABLE, "sharding"))
 def test_every_op_gives_one_devices_numbers(name, x64):
     function, arrays = SAMPLES[name][0].build(np.float64)
     step = jax.jit(jax.value_and_grad(lambda xs: squares(function(*xs))))

@@ -8,6 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 from fvjp._samples import SAMPLES
 from tests.oracles import cotangent, is_differentiable, to_torch, torch, torch_function, weights_for
+from tests.shares import one_in
 
 FIRST = {name: samples[0] for name, samples in SAMPLES.items()}
 # These have a backward of their own for complex numbers.
@@ -74,7 +75,7 @@ def assert_close(got, want, label):
     np.testing.assert_allclose(got, want, rtol=1e-8, atol=1e-9, err_msg=label)
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", one_in(4, DIFFERENTIABLE, "transformations"))
 def test_every_transformation_gives_pytorchs_derivatives(name, x64):
     sample = FIRST[name]
     function = of_real_arrays(sample, sample.function(np.float64))

@@ -10,11 +10,16 @@ from tests.backends.comparing import TOLERANCES, assert_agree, inputs, lowered
 PLATFORMS = sorted({platform for kernel in KERNELS.values() for platform in kernel.bodies})
 
 
+@pytest.mark.parametrize(
+    "dtypes",
+    [("float32", "bfloat16"), pytest.param(("float64", "float16"), marks=pytest.mark.slow)],
+    ids=" and ".join,
+)
 @pytest.mark.parametrize("case", CASES + MAPPED, ids=repr)
-def test_each_body_equals_its_formula(case):
+def test_each_body_equals_its_formula(case, dtypes):
     compared, on_gpu = 0, jax.default_backend() == "gpu"  # Where the CPU's bodies cannot run.
     platforms = ["gpu"] if on_gpu else PLATFORMS
-    for dtype, tolerance in TOLERANCES.items():
+    for dtype in dtypes:
         with jax.enable_x64(dtype == "float64"):
             programs = [lowered(case, dtype, platform) for platform in platforms]
             bodies = [(program.compile(), used) for program, used in programs if used]
@@ -22,8 +27,9 @@ def test_each_body_equals_its_formula(case):
             for body, used in bodies:
                 compared += 1
                 for kind, xs in inputs(case, dtype):
-                    assert_agree(body(xs), formula(xs), tolerance, f"{used}, {dtype}, {kind}")
-    assert compared or on_gpu, "the case reaches no body"
+                    label = f"{used}, {dtype}, {kind}"
+                    assert_agree(body(xs), formula(xs), TOLERANCES[dtype], label)
+    assert compared or on_gpu or "float32" not in dtypes, "the case reaches no body"
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

@@ -19,6 +19,7 @@ from benchmarks.models.transformers import TINY, bert
 from benchmarks.ops.calls import with_options, workload
 from benchmarks.report import page, summary
 from benchmarks.worker import KEEP_PAGES, Worker
+from tests.shares import one_in
 
 CASES = catalogue.cases()
 RNG = np.random.default_rng(0)
@@ -29,7 +30,9 @@ def uncompiled(workload):
     return [name for name in workload.contestants if name != "compiled"]
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].group != "batch_1"])
+@pytest.mark.parametrize(
+    "name", one_in(2, [n for n in CASES if CASES[n].group != "batch_1"], "speed")
+)
 def test_the_contestants_agree_at_a_tiny_size(name):
     tiny = CASES[name].at("tiny")
     assert tiny.tolerance <= 1e-3

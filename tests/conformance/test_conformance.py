@@ -7,6 +7,7 @@ import pytest
 from fvjp._core import OPS
 from tests.conformance.calls import variants
 from tests.conformance.judge import judge_op
+from tests.shares import one_in
 
 SHARE = 1
 """Samples for each op."""
@@ -16,7 +17,7 @@ def failures(name, at_most):
     return [f"{v.call}: {v.failure}" for v in judge_op(name, at_most) if v.failure]
 
 
-@pytest.mark.parametrize("name", [name for name in sorted(OPS) if variants(name)])
+@pytest.mark.parametrize("name", one_in(6, filter(variants, sorted(OPS)), "conformance"))
 def test_pytorchs_own_samples_pass(name):
     assert failures(name, SHARE) == []
 

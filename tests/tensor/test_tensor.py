@@ -158,7 +158,7 @@ def test_jnp_refuses_a_tensor_rather_than_use_its_own_gradient():
     [
         ("x.add_(1)", r"x = x\.add\(\.\.\.\)"),
         ("x.zero_()", "zeros_like"),
-        ("x[0] = 1", "index_put"),
+        ("x[0] = 1", r"x\.at\[i\]\.set"),
         ("x.data = x.data", "never changes"),
         ("x.backward()", r"fvjp\.grad"),
         ("x.requires_grad", r"fvjp\.grad"),
