@@ -15,6 +15,7 @@ from rich.progress import track
 
 from benchmarks.checker_rules.entry import Entry
 from benchmarks.checker_rules.faulty import FAULTY
+from benchmarks.checker_rules.shipped import FAULTS, TWINS
 from benchmarks.checker_rules.sound import SOUND
 from fvjp._jax import fill, is_float, pick
 from fvjp.check import compare
@@ -100,8 +101,8 @@ def main() -> None:
     verbose = parser.parse_args().verbose
     # A callback that runs on another thread would not see `enable_x64`.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    print_table("faults found", FAULTY, False, verbose)
-    print_table("sound rules passed", SOUND, True, verbose)
+    print_table("faults found", FAULTY | FAULTS, False, verbose)
+    print_table("sound rules passed", SOUND | TWINS, True, verbose)
 
 
 if __name__ == "__main__":

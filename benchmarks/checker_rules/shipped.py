@@ -221,7 +221,51 @@ def factor_of_one_left_out(bug: bool) -> Function:
     )
 
 
+@both("option", X)
+def sum_taken_for_a_mean(bug: bool) -> Function:
+    def squares(x: Array, *, reduction: str = "mean") -> Array:
+        return (x * x).sum() / (1 if reduction == "sum" else x.size)
+
+    def backward(g: Array, y: Array, x: Array, reduction: str) -> Array:
+        return 2 * g * x / (1 if reduction == "sum" and not bug else x.size)
+
+    return with_options(squares, backward)
+
+
+@both("option", X)
+def soft_cap_left_out(bug: bool) -> Function:
+    def capped(x: Array, *, cap: float | None = None) -> Array:
+        return x if cap is None else cap * jnp.tanh(x / cap)
+
+    return with_options(
+        capped, lambda g, y, x, cap: g if bug or cap is None else g * (1 - (y / cap) ** 2)
+    )
+
+
 # Integers and infinities
+
+
+@both("lengths and masks", normal(4, 5), np.arange(4))
+def ignored_labels_are_counted(bug: bool) -> Function:
+    def loss(x: Array, labels: Array) -> Array:
+        assert labels.shape == x.shape[:-1]
+        picked = jax.nn.one_hot(labels, x.shape[-1]) * jax.nn.log_softmax(x)
+        return -picked.sum() / jnp.maximum((labels != -100).sum(), 1)
+
+    def backward(g: Array, y: Array, x: Array, labels: Array) -> tuple[Array, None]:
+        kept = labels != -100
+        slope = (softmax(x) - jax.nn.one_hot(labels, x.shape[-1])) * kept[..., None]
+        return g * slope / (labels.size if bug else jnp.maximum(kept.sum(), 1)), None
+
+    return paired(loss, backward)
+
+
+@both("lengths and masks", X, np.ones(X.shape, bool))
+def mask_read_by_whole_rows(bug: bool) -> Function:
+    def backward(g: Array, y: Array, x: Array, mask: Array) -> tuple[Array, None]:
+        return g * (mask.any(-1, keepdims=True) if bug else mask), None
+
+    return paired(lambda x, mask: jnp.where(mask, x, 0), backward)
 
 
 @both("lengths and masks", normal(3, 6), np.full(3, 6))

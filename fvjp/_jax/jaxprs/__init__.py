@@ -16,6 +16,7 @@ from fvjp._jax.jaxprs.reading import (
     coarsest_eps,
     cost_of,
     factorizes,
+    indexed_sizes,
     is_one_rule,
     iterates,
     may_batch_by_hand,

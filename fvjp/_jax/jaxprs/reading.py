@@ -168,6 +168,16 @@ def needs_distinct_indices(jaxpr: ClosedJaxpr) -> bool:
     )
 
 
+def indexed_sizes(jaxpr: ClosedJaxpr) -> set[int]:
+    """The sizes of the dims that a gather indexes."""
+    return {
+        getattr(eqn.invars[0].aval, "shape", ())[dim]
+        for eqn in equations(jaxpr)
+        if eqn.primitive.name == "gather"
+        for dim in eqn.params["dimension_numbers"].start_index_map
+    }
+
+
 def primitive_names(jaxpr: ClosedJaxpr) -> set[str]:
     return {eqn.primitive.name for eqn in equations(jaxpr)}
 

@@ -27,14 +27,20 @@ def variations(
     summed = sizes if jaxprs.reads_group_sizes(subject.stripped) else set()
     is_partition = [is_offsets(a, sizes) or is_group_sizes(a, summed) for a in fixed]
     may_repeat = not jaxprs.needs_distinct_indices(subject.stripped)
-    repeated = [a if partition else _repeated(a) for a, partition in zip(fixed, is_partition)]
+    # Labels such as `arange(n)` are a permutation by chance, if they index a longer dim.
+    indexed = jaxprs.indexed_sizes(subject.stripped)
+    permutes = [
+        is_index(a) and is_permutation(np.asarray(a)) and (not indexed or a.shape[-1] in indexed)
+        for a in fixed
+    ]
+    repeated = [a if any(kept) else _repeated(a) for a, *kept in zip(fixed, is_partition, permutes)]
     if may_repeat and any(new is not old for new, old in zip(repeated, fixed)):
         yield "repeated indices", repeated
     changes = [*_masks(fixed), *_labels(subject, fixed, may_repeat)]
     for position, array in enumerate(fixed):
         if is_partition[position]:
             changes += [(name, position, new) for name, new in _partitions(array, sizes)]
-        elif may_repeat and is_index(array) and not is_permutation(np.asarray(array)):
+        elif may_repeat and is_index(array) and not permutes[position]:
             changes += [(name, position, new) for name, new in _shorter(np.asarray(array), rng)]
     for name, position, array in changes[:MOST_CHANGES]:
         yield name, [array if i == position else old for i, old in enumerate(fixed)]
@@ -95,8 +101,6 @@ def _repeated(array: Any) -> Any:
     if not is_index(array) or array.size < 2:
         return array
     indices = np.array(array)
-    if is_permutation(indices):
-        return array
     last = indices.shape[-1]
     rows = indices.reshape(-1, last if last > 1 else indices.size)
     rows[:, 1::2] = rows[:, :-1:2]
@@ -116,7 +120,7 @@ def is_pattern(mask: Vector) -> bool:
 
 
 def _masks(fixed: Sequence[Any]) -> Iterator[Change]:
-    """Whole rows only, so that a mask of padding stays one."""
+    """Whole rows, or the end of one, so that a mask of padding stays one."""
     for position, array in enumerate(fixed):
         if array.dtype != bool or not array.size or is_pattern(np.asarray(array)):
             continue
@@ -125,6 +129,11 @@ def _masks(fixed: Sequence[Any]) -> Iterator[Change]:
             mask[(-1,) * (mask.ndim - 1)] = value
             if not np.array_equal(mask, array):
                 yield f"a {'mask with a row' if mask.ndim else 'flag'} of {value}", position, mask
+        if array.ndim and array.shape[-1] > 1:
+            padded = np.array(array)
+            padded[(-1,) * (padded.ndim - 1)][(array.shape[-1] + 1) // 2 :] = False
+            if not np.array_equal(padded, array):
+                yield "a mask with a row that ends in False", position, padded
 
 
 def _labels(subject: Subject, fixed: Sequence[Any], may_repeat: bool) -> Iterator[Change]:
@@ -134,7 +143,8 @@ def _labels(subject: Subject, fixed: Sequence[Any], may_repeat: bool) -> Iterato
             continue
         labels = np.array(fixed[position])
         limits = np.iinfo(labels.dtype)
-        if labels.size and limits.min <= value <= limits.max and not is_permutation(labels):
+        is_held = is_permutation(labels) and value in labels
+        if labels.size and limits.min <= value <= limits.max and not is_held:
             labels.flat[-1] = value
             yield f"an integer equal to {value}", position, labels
             if may_repeat and labels.size > 1:

@@ -1,6 +1,8 @@
-"""The other options to try: flags flipped, and small numbers stepped."""
+"""The other options to try: flags flipped, small numbers stepped, and named modes."""
 
+import ast
 import inspect
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations, islice, product
 from typing import Any, Literal, get_args, get_origin
@@ -16,6 +18,8 @@ MOST_PAIRS = 8
 AXES = {"axis", "dim"}
 SIGNED = {*AXES, "offset", "diagonal", "shift"}
 """These mean something at 0 and below. Others, such as a stride, most often do not."""
+IN_PLACE_OF_NONE: dict[type, Any] = {bool: True, int: 2, float: 0.75}
+"""For an option that is off by default, and annotated `float | None` or the like."""
 NOT_MATHEMATICS = {"debug", "verbose", "interpret"}
 
 
@@ -40,6 +44,8 @@ def choices(
         # A float among the arguments is differentiated, and has its own search.
         if name not in NOT_MATHEMATICS and not (name in given and isinstance(value, float)):
             found[name] = _others(name, value, parameter.annotation)
+            if isinstance(value, str) and not found[name]:
+                found[name] = [other for other in _compared_with(f, name) if other != value]
     return found | stated
 
 
@@ -53,7 +59,25 @@ def _others(name: str, value: Any, annotation: Any) -> list[Any]:
         return [value + 1, *below]
     if isinstance(value, float) and abs(value) < float("inf"):
         return [float(f"{0.75 * value:.3g}") if value else 0.25]
-    return [0, -1] if value is None and name in AXES else []
+    if value is None and name not in AXES:
+        return [IN_PLACE_OF_NONE[kind] for kind in IN_PLACE_OF_NONE if annotation == kind | None]
+    return [0, -1] if value is None else []
+
+
+def _compared_with(f: Callable[..., Any], name: str) -> list[str]:
+    """The strings that the function's source compares this parameter with."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(getattr(f, "func", f))))
+    except (OSError, TypeError, SyntaxError):  # It has no source, or is a part of a line.
+        return []
+    strings = (
+        node.value
+        for test in ast.walk(tree)
+        if isinstance(test, ast.Compare) and ast.unparse(test.left) == name
+        for node in ast.walk(test)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    return list(dict.fromkeys(strings))
 
 
 def singles(options: Mapping[str, Sequence[Any]]) -> list[Setting]:

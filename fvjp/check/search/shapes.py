@@ -72,6 +72,14 @@ class ShapeSearch:
                 shapes = self._first(shapes, group, [size or max(2, group.size - 1)])
             yield shapes
 
+    def tiny(self) -> Iterator[Shapes]:
+        """Every dim so short that its two edges meet, or share a neighbour."""
+        for size in (3, 2):
+            shapes = self.base
+            for group in self.groups:
+                shapes = self._first(shapes, group, [size])
+            yield shapes
+
     def ratios(self) -> Iterator[Shapes]:
         """For a dim that must divide another, or be a multiple of a block."""
         for group in self.groups:

@@ -36,11 +36,8 @@ def compare_port(
     if report.ok or report.findings[0].kind in (Kind.RAISES, Kind.UNCHECKED):
         return report
     finding = report.findings[0]
-    if (
-        options.against is not None
-        and finding.inputs != EXAMPLE
-        and (shown := finding.reproduction)
-    ):
+    shown = None if finding.inputs == EXAMPLE else finding.reproduction
+    if shown and options.against is not None:
         arguments, port, _ = _trace_forward(partial(f, **shown.kwargs), shown.args)
         options = replace(options, against=partial(options.against, **shown.kwargs))
     try:

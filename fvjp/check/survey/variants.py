@@ -88,7 +88,8 @@ class Variants:
             if not self._is_half:
                 has_bodies = bool(subject.bodies.registered)
                 yield from (Variant(each, runs_own=has_bodies) for each in shapes.long(RAGGED))
-            yield from map(Variant, shapes.broadcasts())
+            for method in (shapes.broadcasts, shapes.tiny):
+                yield from map(Variant, method())
             others = [shapes.unequal]
         yield from (Variant(each, s) for each in others for s in keywords.singles(self._choices))
         yield from (replace(self.example, setting=s) for s in keywords.pairs(self._choices))
