@@ -1,9 +1,12 @@
 """Other shapes, options and transformations, and the structure that the search keeps."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import pallas
 from jax.experimental.ode import odeint
 
 from benchmarks.checker_rules.entry import X, Y, normal, paired
@@ -142,3 +145,28 @@ def test_a_function_of_one_triangle_may_have_a_symmetric_gradient():
 
     assert checked(1).ok
     assert kinds(checked(2)) == ["gradient"]
+
+
+def test_an_option_may_make_it_a_function_of_one_triangle():
+    report = pinned.compare(
+        jnp.linalg.eigh, DEFINITE, search=False, options={"symmetrize_input": [False]}
+    )
+    assert report.ok, report
+    assert report.variants == ["the example with symmetrize_input=False"]
+
+
+def test_shapes_that_a_kernels_grid_does_not_cover_are_not_taken_as_accepted():
+    def kernel(a, b, y):
+        y[...] = a[...] * b[...]
+
+    def product(a, b):
+        spec = pallas.BlockSpec((1,), lambda i: (i,))
+        call = partial(pallas.pallas_call, in_specs=[spec, spec], out_specs=spec, interpret=True)
+        return call(kernel, jax.ShapeDtypeStruct(a.shape, a.dtype), grid=a.shape)(a, b)
+
+    def backward(g, y, a, b):
+        return product(g, b), product(jnp.resize(g, b.shape), a)
+
+    report = compare(paired(product, backward), X[0], Y[0], budget=NO_LIMIT)
+    assert report.ok, report
+    assert "shapes args[0] (5,), args[1] (5,)" in report.variants

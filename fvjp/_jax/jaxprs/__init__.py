@@ -9,6 +9,7 @@ from fvjp._jax.jaxprs.gradients import (
     with_gradient,
     with_tangents,
 )
+from fvjp._jax.jaxprs.grids import misfits
 from fvjp._jax.jaxprs.interpreter import Interpreter, replay
 from fvjp._jax.jaxprs.reading import (
     Cost,

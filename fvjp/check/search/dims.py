@@ -8,7 +8,7 @@ import jax
 
 from fvjp._core import Shape
 from fvjp._jax import ClosedJaxpr
-from fvjp._jax.jaxprs import with_gradient
+from fvjp._jax.jaxprs import misfits, with_gradient
 from fvjp.check.search.resizing import Resizer, Shapes
 
 MOST_TRIALS = 40
@@ -21,14 +21,17 @@ Dim = tuple[int, int]
 class Fitting:
     """Traces the function at other shapes, without compiling it."""
 
-    def __init__(self, resizer: Resizer) -> None:
-        self.resizer = resizer
+    def __init__(self, resizer: Resizer, example: ClosedJaxpr) -> None:
+        self.resizer, self._misfits_of_example = resizer, misfits(example)
         self._forwards: dict[Shapes, ClosedJaxpr | None] = {}
 
     def forward(self, shapes: Shapes) -> ClosedJaxpr | None:
         """None if the forward refuses these shapes."""
         if shapes not in self._forwards:
-            self._forwards[shapes] = self._trace(shapes)
+            forward = self._trace(shapes)
+            # A Pallas kernel refuses nothing: it skips blocks, or reads past the last.
+            is_misread = forward and misfits(forward) > self._misfits_of_example
+            self._forwards[shapes] = None if is_misread else forward
         return self._forwards[shapes]
 
     def accepts(self, shapes: Shapes) -> bool:

@@ -62,12 +62,23 @@ class Case:
         self.search = Search(subject, self.example, self.region, rng)
 
     @classmethod
-    def of(cls, f: Callable[..., Any], args: Sequence[Any], options: Options) -> Self:
-        case = cls(trace(f, args, options), options)
+    def of(
+        cls,
+        f: Callable[..., Any],
+        args: Sequence[Any],
+        options: Options,
+        parent: "Case | None" = None,
+        runs_own: bool = True,
+    ) -> Self:
+        known = parent.arguments.symmetric if parent else ()
+        traced = trace(f, args, options, known)
+        if parent and traced.arguments.names != parent.arguments.names:
+            raise ValueError("other arguments are differentiated")
+        case = cls(traced, options, parent, runs_own)
         # A function that reads one triangle means the symmetric matrix, as its gradient may.
-        leaves = case._read_by_one_triangle()
+        leaves = [] if known else case._read_by_one_triangle()
         if leaves and not case.judge(Probe(EXAMPLE, case.example)).passes:
-            return cls(trace(f, args, options, leaves), options)
+            return cls(trace(f, args, options, leaves), options, parent, runs_own)
         return case
 
     def probes(self) -> Iterator[Probe]:
@@ -145,11 +156,12 @@ class Case:
 
     def _read_by_one_triangle(self) -> list[int]:
         region, found = Region.of(self.arguments, None), []
-        value = self.subject.rule(self.example).value
+        given = Region.of(self.parent.arguments, None) if self.parent else region
         for leaf, a in enumerate(region.wholes(self.example.x)):
-            if SYMMETRIC in region.structures[leaf]:
+            if SYMMETRIC in given.structures[leaf] and SYMMETRIC.suits(a):
                 above = np.triu(np.ones(a.shape[-2:]), 1)
                 points = (self._with(region, leaf, a + half) for half in (above, above.T))
-                if sum(np.array_equal(self.subject.rule(p).value, value) for p in points) == 1:
+                value, *moved = (self.subject.value(p).value for p in (self.example, *points))
+                if sum(np.array_equal(each, value) for each in moved) == 1:
                     found.append(leaf)
         return found

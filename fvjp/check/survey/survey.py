@@ -1,5 +1,6 @@
 """Judges every probe of a case, then its variants, and keeps what the report needs."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -68,11 +69,19 @@ class Survey:
         for variant in self._variants.declared() if is_first_order else ():
             if not self.findings:
                 self._try(variant, is_declared=True)
+        if is_first_order:
+            with warnings.catch_warnings(action="ignore"):  # Of calls the user never made.
+                self._try_others(setup)
+        self._visit_until(probes, 1)
+        self.is_complete &= self._is_over or next(probes, None) is None
+
+    def _try_others(self, setup: float) -> None:
+        """`setup` is the seconds that the example took to compile."""
         modes = transformations(self.case) if self.case.options.search else ()
         others: Iterator[Variant | Transformation]
         others = chain(self._variants.likely(), modes, self._variants.rare())
         longest = 0.0
-        while is_first_order and not self.findings and (other := next(others, None)):
+        while not self.findings and (other := next(others, None)):
             # One that is begun is compiled to its end, so there must be time for it.
             if not self._has_time(max(longest, setup / 2)):
                 break
@@ -82,8 +91,6 @@ class Survey:
             else:
                 self._transform(other)
             longest = max(longest, self._clock.seconds - start)
-        self._visit_until(probes, 1)
-        self.is_complete &= self._is_over or next(probes, None) is None
 
     def _has_time(self, more: float = 0) -> bool:
         """If not, the search is marked as cut short."""

@@ -16,7 +16,6 @@ from fvjp.check.search.shapes import LONG, RAGGED, ShapeSearch
 from fvjp.check.survey.case import Case
 from fvjp.check.trace.arguments import Arguments, is_half
 from fvjp.check.trace.points import EXAMPLE
-from fvjp.check.trace.tracing import trace
 
 RUNNING_SUMS = {"cumsum", "scatter-add", "scan", "while"}
 """These may round after each term, where `sum` and the products accumulate in float32."""
@@ -38,7 +37,7 @@ class Variants:
         self.case, options = case, case.options
         self.resizer = Resizer(case.subject, case.region, options.seed)
         self.example = Variant(self.resizer.shapes)
-        self._fitting = Fitting(self.resizer)
+        self._fitting = Fitting(self.resizer, case.subject.own)
         self._shapes = ShapeSearch(self._fitting)
         self._declared = [*map(self._as_shapes, _listed(options.shapes))]
         self._searches_shapes = options.search and options.shapes is True
@@ -137,10 +136,8 @@ class Variants:
             g if g is None else partial(g, **kwargs) for g in (options.against, options.reference)
         )
         options = replace(options, against=against, reference=reference) if kwargs else options
-        traced = trace(partial(arguments.f, **kwargs), args, options, arguments.symmetric)
-        if traced.arguments.names != arguments.names:
-            raise ValueError("other arguments are differentiated")
-        return Case(traced, options, self.case, variant.runs_own or self._is_half)
+        runs_own = variant.runs_own or self._is_half
+        return Case.of(partial(arguments.f, **kwargs), args, options, self.case, runs_own)
 
     def _as_shapes(self, declared: Sequence[Sequence[int]]) -> Shapes:
         """The user gives a shape for each array, in the order of the arguments."""
