@@ -218,3 +218,16 @@ def test_float64_is_left_to_the_cpu_on_a_device_that_has_none(monkeypatch):
         report = compare(lambda x, rows: scaled(x)[rows], jax.device_put(X, other), rows)
     assert kinds(report) == ["gradient"]
     assert devices == {True: {cpu}, False: {other}}
+
+
+def test_a_nan_that_stands_for_a_pole_is_no_fault_but_one_beside_a_kink_is():
+    def guarded(forward, slope):
+        def backward(g, y, a, b):
+            is_tied = abs(a - b) < 1e-4 * abs(a)
+            pulled = jnp.where(is_tied, jnp.nan, g * slope(a - b))
+            return pulled, -pulled
+
+        return compare(paired(lambda a, b: forward(a - b), backward), X, X + 1, domain=(-9, 9))
+
+    assert guarded(lambda d: jnp.sqrt(abs(d)), lambda d: jnp.sign(d) / jnp.sqrt(4 * abs(d))).ok
+    assert kinds(guarded(abs, jnp.sign))[0] == "nan"

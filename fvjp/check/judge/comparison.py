@@ -138,7 +138,7 @@ class Comparison:
             return None
         for point in self._off_kinks(here.point):
             near = self._compare_at(point)
-            if not near.is_fault:
+            if not near.is_fault or self._is_singular(near):
                 continue
             known = np.isfinite(here.want)
             if (both := here.wrong & near.wrong).any():
@@ -153,6 +153,14 @@ class Comparison:
                 return replace(fault, kind=Kind.NAN)
             return fault
         return None
+
+    def _is_singular(self, verdict: Verdict) -> bool:
+        """Whether a NaN is so near to a pole that the inputs' rounding decides the gradient."""
+        if np.isfinite(verdict.got[verdict.wrong]).any():
+            return False
+        moves = self.tolerance.sensitivity(self.programs[-1], verdict.point, steps=False).gradient
+        noise = 32 * min(self.subject.eps, 2.0**-23) * moves[verdict.wrong]
+        return bool(noise.max() > 0.1 * np.abs(verdict.want[verdict.wrong]).max() > 0)
 
     def autodiff_fails_near(self, point: Point) -> bool:
         """Whether autodiff misses the forward's derivative, as it does that of bisection."""
