@@ -141,6 +141,8 @@ class Search:
         wholes = self.region.wholes(join(self.base))
         names = self.region.arguments.leaves.names
         for leaf, a in list(enumerate(wholes))[:FIRST_FEW]:
+            if a.ndim > 3 and not jaxprs.factorizes(self.subject.rule_jaxpr):
+                continue  # Filters and images are square by chance.
             for name, matrix in degenerate_matrices(a, self.rng):
                 arrays = to_parts(matrix if b is a else b for b in wholes)
                 where = f" in {names[leaf]}" if len(wholes) > 1 else ""

@@ -29,7 +29,7 @@ MAX_FINDINGS = 3
 LEAST_POINTS = 8
 """The example under each cotangent, which no budget cuts short."""
 FIRST_SHARE = 0.6
-"""Of the budget, what the example's own shapes get before any other is tried."""
+"""Of the budget, what the example's own shapes get first, however long they took to compile."""
 SHRINKING_SHARE = 0.25
 """Of the budget again, to find a smaller shape with the same fault."""
 REMARKS: dict[Kind | Outcome, str] = {
@@ -65,14 +65,14 @@ class Survey:
         for probe in islice(probes, LEAST_POINTS):
             if not self._is_over:
                 self._visit(probe)
-        self._visit_until(probes, FIRST_SHARE if is_first_order else 1)
+        self._visit_until(probes, self._clock.seconds + FIRST_SHARE * self._budget)
         for variant in self._variants.declared() if is_first_order else ():
             if not self.findings:
                 self._try(variant, is_declared=True)
         if is_first_order:
             with warnings.catch_warnings(action="ignore"):  # Of calls the user never made.
                 self._try_others(setup)
-        self._visit_until(probes, 1)
+        self._visit_until(probes, self._budget)
         self.is_complete &= self._is_over or next(probes, None) is None
 
     def _try_others(self, setup: float) -> None:
@@ -107,8 +107,8 @@ class Survey:
 
     # The example's own shapes
 
-    def _visit_until(self, probes: Iterator[Probe], share: float) -> None:
-        while not self._is_over and self._clock.seconds < share * self._budget:
+    def _visit_until(self, probes: Iterator[Probe], seconds: float) -> None:
+        while not self._is_over and self._clock.seconds < seconds:
             if (probe := next(probes, None)) is None:
                 return
             self._visit(probe)
