@@ -5,6 +5,7 @@ python -m benchmarks.checker_score
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,6 +32,10 @@ def of_floats(entry: Entry, dtype: Any = None) -> tuple[Callable[..., list[Any]]
         return [y for y in jax.tree.leaves(results) if is_float(y)]
 
     return f, [jax.numpy.asarray(x, dtype) for x in pick(leaves, floats)]
+
+
+def by_compare(entry: Entry, search: bool = False) -> bool:
+    return compare(entry.f, *entry.args, shapes=search, options=search).ok
 
 
 def by_check_grads(entry: Entry, dtype: Any = None) -> None:
@@ -69,7 +74,7 @@ def passes(check: Callable[..., None], *args: Any, x64: bool = False) -> bool:
 
 
 CHECKERS: dict[str, Callable[[Entry], bool]] = {
-    "`fvjp.compare`": lambda entry: compare(entry.f, *entry.args).ok,
+    "`fvjp.compare`": by_compare,
     "`check_grads`": lambda entry: passes(by_check_grads, entry),
     "`check_grads`, float64": lambda entry: passes(by_check_grads, entry, np.float64, x64=True),
     "`gradcheck`, float64": lambda entry: passes(by_gradcheck, entry, x64=True),
@@ -98,11 +103,14 @@ def print_table(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--verbose", action="store_true", help="give the verdicts on each rule")
-    verbose = parser.parse_args().verbose
+    parser.add_argument("--search", action="store_true", help="try other shapes and options too")
+    asked = parser.parse_args()
+    search, verbose = asked.search, asked.verbose
+    CHECKERS["`fvjp.compare`"] = partial(by_compare, search=search)
     # A callback that runs on another thread would not see `enable_x64`.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    print_table("faults found", FAULTY | FAULTS, False, verbose)
-    print_table("sound rules passed", SOUND | TWINS, True, verbose)
+    print_table("faults found", FAULTY | (FAULTS if search else {}), False, verbose)
+    print_table("sound rules passed", SOUND | (TWINS if search else {}), True, verbose)
 
 
 if __name__ == "__main__":
