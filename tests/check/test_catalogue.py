@@ -1,4 +1,4 @@
-"""Every planted fault is found, and no sound rule is rejected."""
+"""A third of the planted faults and sound rules. `benchmarks.checker_score` tries them all."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.check.pinned import assert_gradients, compare
 
 
 def entries(catalogue, but=()):
-    named = {name: entry for group in catalogue.values() for name, entry in group.items()}
+    named = {name: entry for group in catalogue.values() for name, entry in [*group.items()][::3]}
     return [pytest.param(entry, id=name) for name, entry in named.items() if name not in but]
 
 
