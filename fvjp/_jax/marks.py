@@ -200,7 +200,7 @@ def _bodies(eqn: JaxprEqn) -> Sequence[ClosedJaxpr]:
     match eqn.primitive.name:
         case "jit" | "remat2" | "scan" | "shard_map":
             return [params["jaxpr"]]
-        case "closed_call":
+        case "closed_call" | "eval_jaxpr":
             return [params["call_jaxpr"]]
         case "cond":
             return params["branches"]

@@ -107,7 +107,7 @@ def test_forward_mode_is_tried_with_a_masked_logit(guarded):
         finite = jnp.where(y == 0, 0, x) if guarded else x
         return y, y * jnp.exp(w) * (dx + finite * dw)
 
-    report = pinned.compare(decayed, X, Y)
+    report = pinned.compare(decayed, X, Y, domain={"w": (-9, 9)})  # Or `exp(w)` overflows.
     assert kinds(report) == ([] if guarded else ["nan"])
     assert guarded or "−inf, in x, in forward mode" in report.findings[0].message
 

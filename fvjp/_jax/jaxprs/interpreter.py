@@ -51,7 +51,7 @@ class Interpreter:
         match eqn.primitive.name:
             case "jit":
                 return self.run(params["jaxpr"], *args)
-            case "closed_call":
+            case "closed_call" | "eval_jaxpr":
                 return self.run(params["call_jaxpr"], *args)
             case "custom_vmap_call":
                 return self.run(params["call"], *args)

@@ -23,6 +23,7 @@ CALLS = {"custom_vjp_call", "custom_jvp_call", HIJAX, call_p.name}
 CONTROL_FLOW = {
     "jit",
     "closed_call",
+    "eval_jaxpr",  # What newer JAX calls `closed_call`.
     "custom_vmap_call",
     "remat2",
     "cond",
