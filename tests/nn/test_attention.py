@@ -148,3 +148,13 @@ def test_a_gpu_takes_blocks_where_the_scores_would_fill_it():
     program = jax.jit(step(is_causal=True)).trace(q, q, q).lower(lowering_platforms=("cuda",))
     shapes = re.findall(r"tensor<((?:\d+x)+)", program.as_text())
     assert max(math.prod(map(int, shape.split("x")[:-1])) for shape in shapes) <= 2**28
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("queries", [31, 63, 64, 111, 160])
+def test_keys_that_no_causal_query_sees_get_no_gradient(queries, dtype):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((2, 3, n, 8)).astype(dtype) for n in (queries, 257, 257))
+    attend = partial(fvjp.scaled_dot_product_attention, q, is_causal=True)
+    for gradient in jax.jit(jax.grad(lambda k, v: attend(k, v).sum(), (0, 1)))(k, v):
+        assert gradient[:, :, :queries].any() and not gradient[:, :, queries:].any()

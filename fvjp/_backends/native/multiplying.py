@@ -103,11 +103,12 @@ def pack_columns(source: Buffer, first: int, count: int, panels: Buffer) -> None
 
 @compiled
 def pack_left(source: Buffer, first: int, count: int, packed: Buffer) -> None:
-    """`packed[word, row]` from `source[k, first + row]`, for `count` rows."""
+    """`packed[word, row]` from `source[k, first + row]`, for `count` rows. Zeros fill the last tile."""
     for word in range(blocks(len(source), per_word(packed))):
         upper, lower = rows_of_word(source, word, packed)
+        upper, lower = upper[: first + count], lower[: first + count]
         _prefetch_word(source, word + _WORDS_AHEAD, first, count, packed)
-        for i in range(0, count, LANES):
+        for i in range(0, blocks(count, TILE_ROWS) * TILE_ROWS, LANES):
             store(packed[word], i, load_words(packed, upper, lower, first + i))
 
 
