@@ -1,6 +1,7 @@
 """The native loops equal their formulas at sizes 0 and 1, and around the vector and tile widths.
 
-`make test-native` runs these with every access checked against its buffer's bounds.
+`make test-native` runs these with every access checked against its buffer's bounds, and with
+results and scratch memory that start as NaN.
 """
 
 import jax

@@ -94,6 +94,12 @@ def test_an_access_out_of_bounds_is_an_error(tasks):
 
 
 @pytest.mark.native
+def test_what_a_checked_loop_leaves_unwritten_is_nan():
+    y = jax.jit(lambda x: overrun(x, Result(x.shape), tasks=1))(X[:2, :16])
+    np.testing.assert_array_equal(y, [X[1, :16], np.full(16, np.nan)])
+
+
+@pytest.mark.native
 @pytest.mark.skipif(machine.TILE_VECTORS > 1, reason="NEON's tiles are those of the AVX2 build")
 def test_a_loop_compiles_for_neon():
     from fvjp._backends.native.products import Plan, _multiply

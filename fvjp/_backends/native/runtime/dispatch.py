@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from fvjp._backends.native.runtime.buffers import fields
+from fvjp._backends.native.runtime.machine import CHECKS_BOUNDS
 from fvjp._backends.native.runtime.primitives import I64, Code, compiled, primitive
 
 # The call frame.
@@ -33,6 +34,7 @@ _OUT_OF_RANGE = 11
 
 _malloc: Any = types.ExternalFunction("malloc", types.int64(types.int64))
 _free: Any = types.ExternalFunction("free", types.void(types.int64))
+_memset: Any = types.ExternalFunction("memset", types.int64(types.int64, types.int32, types.int64))
 _madvise: Any = types.ExternalFunction(
     "madvise", types.int32(types.int64, types.int64, types.int32)
 )
@@ -143,6 +145,15 @@ def _ask_for_huge_pages(address: int, size: int) -> None:
 
 
 @compiled
+def _spoil(address: int, size: int, operands: Any, count: int) -> None:
+    """Fill a result with NaN, so that a test sees a loop read what it has not written."""
+    for i in range(count):
+        if fields(operands[i])[_BUFFER_DATA] == address:  # It is updated in place.
+            return
+    _memset(address, 0xFF, size)
+
+
+@compiled
 def _new_job(frame: Any) -> int:
     """A copy of what the tasks need, since the frame is gone when the handler returns."""
     attribute = fields(fields(frame[_ATTRIBUTES])[0])
@@ -156,7 +167,10 @@ def _new_job(frame: Any) -> int:
         copy[length + i] = fields(fields(frame[_OPERANDS])[i])[_BUFFER_DATA]
     for i in range(results):
         copy[length + operands + i] = fields(fields(frame[_RESULTS])[i])[_BUFFER_DATA]
-        _ask_for_huge_pages(copy[length + operands + i], settings[length - results + i])
+        address, size = copy[length + operands + i], settings[length - results + i]
+        _ask_for_huge_pages(address, size)
+        if CHECKS_BOUNDS:
+            _spoil(address, size, fields(frame[_OPERANDS]), operands)
     return job
 
 
