@@ -3,6 +3,7 @@
 import math
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -13,22 +14,22 @@ from jax.sharding import PartitionSpec as P
 
 import fvjp
 from benchmarks.gpu.h100 import pretending
-from fvjp._backends.gpu import flash
+from fvjp._backends.gpu import flash, losses
 from fvjp._core.kernel import bodies_of
 
 HAS_GPU = jax.default_backend() == "gpu"
 RNG = np.random.default_rng(0)
 
 
-def on_gpu_bodies(function, *args):
+def both_passes(function, *args):
     """The result, and the gradient for a cotangent of cosines."""
+    y, pullback = jax.vjp(function, *args)
+    return y, *pullback(cosines(y.shape).astype(y.dtype))
 
-    def both(*args):
-        y, pullback = jax.vjp(function, *args)
-        return y, *pullback(cosines(y.shape).astype(y.dtype))
 
+def on_gpu_bodies(function, *args):
     with bodies_of("gpu") as used:
-        found = jax.jit(both)(*args)
+        found = jax.jit(partial(both_passes, function))(*args)
     assert used
     return found
 
@@ -46,12 +47,23 @@ def hard_rows(width):
     x = RNG.standard_normal((9, width))
     outlier = np.append(1e4, x[5, 1:])
     rows = x[0], x[1] + 3e3, x[2] - 2e5, x[3] * 1e30, x[4] * 1e-30, outlier, np.sign(x[6]) * 5e37
-    return np.array([*rows, 1e30 + 1e25 * x[7], 1e-25 + 1e-30 * x[8]], "float32")
+    # The top row of each image, which a norm samples, is unlike all the others.
+    is_sampled = np.arange(width) % 143 < 11
+    unlike = x[0] + 1e4 * is_sampled, x[1] * np.where(is_sampled, 1, 1e30), x[2] * 1e19
+    return np.array([*rows, *unlike, 1e30 + 1e25 * x[7], 1e-25 + 1e-30 * x[8]], "float32")
+
+
+def over_images(x, eps):
+    """A batch norm with each row of 1001 entries as a channel of 7 images."""
+    images = fvjp.transpose(x.reshape(-1, 7, 13, 11), 0, 1)
+    y = fvjp.batch_norm(images, None, None, training=True, eps=eps)
+    return fvjp.transpose(y, 0, 1).reshape(x.shape)
 
 
 NORMS = {
     "layer_norm": (lambda x, eps: fvjp.layer_norm(x, x.shape[1], eps=eps), True),
     "batch_norm": (lambda x, eps: fvjp.batch_norm(x.T, None, None, training=True, eps=eps).T, True),
+    "batch_norm2d": (over_images, True),
     "rms_norm": (lambda x, eps: fvjp.rms_norm(x, x.shape[1], eps=eps), False),
 }
 
@@ -74,11 +86,11 @@ def test_large_means_and_huge_and_tiny_entries_cost_a_norm_no_accuracy(name, eps
 def test_constant_data_has_no_spread(dim):
     x = np.repeat(np.array([[0.1], [-3e30], [0], [3.3e38]], "float32"), 1001, 1)
     assert not any(map(np.any, on_gpu_bodies(lambda x: fvjp.std(x if dim else x.T, dim), x)))
-    norm = NORMS["layer_norm" if dim else "batch_norm"][0]
-    y, dx = on_gpu_bodies(partial(norm, eps=1e-5), x)
     g = cosines(x.shape)
-    assert not y.any()
-    assert_rows_close(dx, (g - g.mean(1, keepdims=True)) / math.sqrt(1e-5))
+    for name in ["layer_norm"] if dim else ["batch_norm", "batch_norm2d"]:
+        y, dx = on_gpu_bodies(partial(NORMS[name][0], eps=1e-5), x)
+        assert not y.any()
+        assert_rows_close(dx, (g - g.mean(1, keepdims=True)) / math.sqrt(1e-5))
 
 
 @pytest.mark.parametrize("dim", [0, 1])
@@ -106,6 +118,29 @@ def test_a_product_is_right_with_zeros_and_where_a_partial_one_overflows():
         others = np.stack([np.delete(x, i, 1).prod(1) for i in range(4)], 1)
         np.testing.assert_allclose(y, x.prod(1), 1e-6)
     np.testing.assert_allclose(dx, cosines((4, 1)) * others, 1e-6)
+
+
+def assert_as_the_formulas(function, *args):
+    with bodies_of(None):
+        want = jax.jit(partial(both_passes, function))(*args)
+    for a, b in zip(on_gpu_bodies(function, *args), want, strict=True):
+        np.testing.assert_allclose(a, b, 0, 2e-5 * np.nanmax(abs(b)))
+
+
+def clipped_depthwise(x, w):
+    return fvjp.conv2d(fvjp.relu6(x), w, stride=2, padding=1, groups=len(w))
+
+
+def test_an_activation_that_is_computed_again_gives_the_same_gradients():
+    x, w = (RNG.standard_normal(shape, "float32") for shape in ((2, 3, 6, 5), (3, 1, 3, 3)))
+    x[0, 0, 2, 2] = np.nan
+    assert_as_the_formulas(clipped_depthwise, 4 * x, w)
+
+
+def test_a_head_in_unrolled_blocks_equals_the_loop(monkeypatch):
+    monkeypatch.setattr(losses, "_BLOCK_LOGITS", 28)
+    x, w = (RNG.standard_normal((n, 4), "float32") for n in (11, 7))
+    assert_as_the_formulas(partial(fvjp.linear_cross_entropy, target=np.arange(11) % 7), x, w)
 
 
 def for_cuda(function, *args):
@@ -151,6 +186,7 @@ def test_half_precision_attention_lowers_to_cudnn(shapes, options):
         ({"size": 264}, {}),
         ({"value_size": 16}, {}),
         ({"length": 1}, {}),
+        ({"keys": 1}, {}),
         ({"length": 8}, {"is_causal": True}),
         ({}, {"attn_mask": np.zeros(16, "float32")}),
         ({}, {"dropout_p": 0.1, "dropout_key": np.zeros(2, "uint32")}),
@@ -159,6 +195,13 @@ def test_half_precision_attention_lowers_to_cudnn(shapes, options):
 )
 def test_a_call_that_cudnn_cannot_take_gets_the_formula(shapes, options):
     assert not cudnn_calls(*operands(**shapes), **options)
+
+
+@pytest.mark.parametrize(("capability", "head"), [("7.5", 0), ("8.6", 128), ("9.0", 256)])
+def test_an_older_gpu_gives_cudnn_smaller_heads_or_none(capability, head, monkeypatch):
+    device = SimpleNamespace(compute_capability=capability)
+    monkeypatch.setattr(jax, "local_devices", lambda backend: [device])
+    assert flash.largest_head() == head
 
 
 def test_a_second_derivative_gets_the_formula():
@@ -227,6 +270,21 @@ def test_convolutions_may_use_tf32_and_matrix_products_may_not():
             assert precisions("stablehlo.convolution") == {"HIGHEST"}
     with jax.default_matmul_precision("tensorfloat32"):
         assert precisions("stablehlo.dot_general") == {"HIGH"}
+
+
+def test_a_strided_convolution_is_padded_equally_on_both_sides():
+    x, w = np.ones((2, 3, 8, 8), "float32"), np.ones((4, 3, 3, 3), "float32")
+    assert "pad = [[1, 1], [1, 1]]" in for_cuda(partial(fvjp.conv2d, stride=2, padding=1), x, w)
+
+
+def test_a_norm_constrains_its_layout_only_on_one_device():
+    """The constraint would gather a split batch."""
+    mesh = jax.make_mesh((2,), ("batch",), (AxisType.Auto,), devices=jax.devices("cpu")[:2])
+    x, norm = jax.ShapeDtypeStruct((4, 8), "float32"), partial(fvjp.layer_norm, normalized_shape=8)
+    assert "LayoutConstraint" in for_cuda(norm, x)
+    assert "LayoutConstraint" not in for_cuda(
+        norm, x.update(sharding=NamedSharding(mesh, P("batch")))
+    )
 
 
 def test_a_large_head_takes_a_few_blocks():

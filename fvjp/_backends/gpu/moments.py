@@ -9,12 +9,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._backends.gpu.passes import reduced, sums
-from fvjp._core import Shape
+from fvjp._core import Shape, wide, widened
 from fvjp._ops.reductions.moments import Moments, scaled_moments
 from fvjp._ops.reductions.reducing import count
 
 _NOISE = 64
 """A difference of two sums that is within this many rounding errors is taken for 0."""
+_SAMPLED = 16
+"""The mean of one entry in 16 is within four standard deviations of the whole mean, whatever the
+data. So a variance that is taken about it loses at most four bits, and usually none."""
 
 
 @scaled_moments.implement("gpu", shards=True)
@@ -95,3 +98,42 @@ def _in_one_pass(x: Array, dims: Shape, centre: bool, floor: float) -> Moments:
     for needed, other, total in zip((~(square < math.inf), square < least), units[1:], squares[1:]):
         unit, square = jnp.where(needed, other, unit), jnp.where(needed, total, square)
     return Moments(pivot, rest, unit, square / count(x, dims))
+
+
+def hides_underflow(x: Array, eps: float) -> bool:
+    """Whether a variance that underflows is nothing beside `eps`."""
+    return eps >= _units(widened(x.dtype), 0)[1]
+
+
+def about_a_sample(x: Array, dims: Shape) -> Moments:
+    """One pass over two dims or more, about the mean of a slice. Tiny squares underflow.
+
+    XLA fuses only two such sums, so one number holds the squares in either of two units: it is
+    negative in the large one. All differences are halved, or they might overflow.
+    """
+    along = max(dims[1:], key=x.shape.__getitem__)  # The first may be split over devices.
+    sample = wide(lax.slice_in_dim(x, 0, math.ceil(x.shape[along] / _SAMPLED), axis=along))
+    start = (sample / (2 * count(sample, dims))).sum(dims, keepdims=True)
+    large, size, zero = _units(start.dtype, 0)[0][1], count(x, dims), jnp.zeros((), start.dtype)
+
+    def added(a: Array, b: Array) -> Array:
+        # Divided twice, since the unit's square is out of range.
+        moved = (jnp.maximum(a / large, 0) + jnp.maximum(b / large, 0)) / large
+        fits = (jnp.minimum(a, b) >= 0) & (a + b < math.inf)
+        return jnp.where(fits, a + b, jnp.minimum(a, 0) + jnp.minimum(b, 0) - moved)
+
+    gaps = wide(x) / 2 - start
+    squares = jnp.where(gaps * gaps < math.inf, gaps * gaps, -jnp.square(gaps / large))
+    share = 2.0 ** size.bit_length()  # Exact, and the sum cannot overflow.
+    step, total = reduced(
+        (gaps / share, squares), (zero, zero), lambda a, b: (a[0] + b[0], added(a[1], b[1])), dims
+    )
+    step, about_start = step * (share / size), abs(total) / size
+    unit = jnp.where(total < 0, large, zero + 1)
+    square, pivot = about_start - jnp.square(step / unit), start + step
+    rest, noise = (start - pivot) + step, _NOISE * jnp.finfo(start.dtype).eps
+    # Constant data must deviate by exactly 0, in a unit beside which `eps` does not vanish.
+    is_flat = square <= noise * about_start
+    rest = jnp.where(is_flat & (abs(rest) < noise * abs(step)), 0, rest)
+    unit, square = jnp.where(is_flat, 1, 2 * unit), jnp.where(is_flat, 0, square)
+    return Moments(2 * pivot, 2 * rest, unit, square)

@@ -1,6 +1,7 @@
 """Several results from one pass over an array, and so from one kernel."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import TypeVar
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import Shape
+from fvjp._ops.spatial.windows import Window, taps
 
 T = TypeVar("T")
 
@@ -23,3 +25,17 @@ def reduced(each: T, nothing: T, merged: Callable[[T, T], T], dims: Shape) -> T:
 def sums(terms: Sequence[Array], dims: Shape) -> list[Array]:
     zeros = [jnp.zeros((), term.dtype) for term in terms]
     return reduced([*terms], zeros, lambda a, b: [*map(jnp.add, a, b)], dims)
+
+
+def added_where_read(terms: Sequence[Array], window: Window) -> Array:
+    """Each tap's term for each window, added at the entry of the image that the tap read there."""
+
+    def placed(term: Array, tap: tuple[int, ...]) -> Array:
+        edges = [(0, 0, 0), (0, 0, 0)]
+        for slide, offset in zip(window, tap):
+            before = offset * slide.dilation - slide.before
+            after = slide.size - before - ((slide.count - 1) * slide.stride + 1)
+            edges.append((before, after, slide.stride - 1))
+        return lax.pad(term, jnp.zeros((), term.dtype), edges)
+
+    return reduce(jnp.add, map(placed, terms, taps(window)))

@@ -1,15 +1,15 @@
 """Max pooling as one kernel, and its backward as a gather that XLA fuses into its readers."""
 
 import math
-from functools import reduce
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fvjp._backends.gpu.passes import added_where_read
 from fvjp._core import is_floating, wide
 from fvjp._ops.spatial.max_pooling import max_pool_forward, unpool
-from fvjp._ops.spatial.windows import Window, kernels, sizes, taps
+from fvjp._ops.spatial.windows import Window, kernels, sizes
 
 _PADDING = np.iinfo(np.int32).max
 """The index of an entry outside the image, which loses every tie."""
@@ -44,14 +44,5 @@ def _(x: Array, *, window: Window) -> tuple[Array, Array]:
 
 @unpool.implement("gpu", shards=True)
 def _(g: Array, place: Array, *, window: Window) -> Array:
-    def through(number: int, tap: tuple[int, ...]) -> Array:
-        """The gradients of the windows that this tap won, each at the entry that it read."""
-        edges = [(0, 0, 0), (0, 0, 0)]
-        for slide, offset in zip(window, tap):
-            before = offset * slide.dilation - slide.before
-            after = slide.size - before - ((slide.count - 1) * slide.stride + 1)
-            edges.append((before, after, slide.stride - 1))
-        won = jnp.where(place == number, wide(g), 0)
-        return lax.pad(won, jnp.zeros((), won.dtype), edges)
-
-    return reduce(jnp.add, (through(*each) for each in enumerate(taps(window)))).astype(g.dtype)
+    won = [jnp.where(place == tap, wide(g), 0) for tap in range(math.prod(kernels(window)))]
+    return added_where_read(won, window).astype(g.dtype)

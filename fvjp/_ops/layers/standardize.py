@@ -12,7 +12,7 @@ from fvjp._core import (
     rule,
     sum_to,
 )
-from fvjp._ops.reductions.moments import deviations, moments
+from fvjp._ops.reductions.moments import Moments, deviations, moments
 
 
 class Statistics(NamedTuple):
@@ -35,15 +35,22 @@ def _affine(normal: Array, weight: Array | None, bias: Array | None) -> Array:
     return y if bias is None else y + bias
 
 
-@kernel(widen=True)
-def standardize_forward(
-    x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float, centre: bool
+def standardized(
+    x: Array, of_x: Moments, weight: Array | None, bias: Array | None, eps: float
 ) -> tuple[Array, Statistics]:
-    pivot, rest, unit, square = moments(x, dims, centre, floor=math.sqrt(max(eps, 0)))
+    pivot, rest, unit, square = of_x
     # The variance is `square·unit²`, which may be out of range although its root is not.
     eps_in_units = math.copysign(1, eps) * jnp.square(math.sqrt(abs(eps)) / unit)
     found = Statistics(pivot, rest, lax.rsqrt(square + eps_in_units) / unit, square * unit * unit)
     return _affine(_normal(x, found), weight, bias), found
+
+
+@kernel(widen=True)
+def standardize_forward(
+    x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float, centre: bool
+) -> tuple[Array, Statistics]:
+    of_x = moments(x, dims, centre, floor=math.sqrt(max(eps, 0)))
+    return standardized(x, of_x, weight, bias, eps)
 
 
 @kernel(widen=True)
