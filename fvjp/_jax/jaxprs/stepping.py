@@ -113,6 +113,10 @@ class Origin(NamedTuple):
     result: float
 
 
+def _stretches_to(shape: Sequence[int], full: Sequence[int]) -> bool:
+    return len(shape) in (0, len(full)) and all(n in (1, m) for n, m in zip(shape, full))
+
+
 class _Tracking(Eager):
     def __init__(self, is_bad: Callable[[Any], Any]) -> None:
         self._is_bad = is_bad
@@ -124,7 +128,7 @@ class _Tracking(Eager):
         for y in results:
             if holds_floats(y) and not jnp.iscomplexobj(y) and (bad := self._is_bad(y)).any():
                 at = np.unravel_index(np.argmax(bad), y.shape)
-                alike = [x for x in args if holds_floats(x) and x.shape in (y.shape, ())]
+                alike = [x for x in args if holds_floats(x) and _stretches_to(x.shape, y.shape)]
                 entries = [float(np.broadcast_to(x, y.shape)[at].real) for x in alike]
                 own = Origin(eqn.primitive.name, entries, float(y[at]))
                 self.origins[id(y)] = y, inherited[0] if inherited else own
