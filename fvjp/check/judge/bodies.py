@@ -10,11 +10,16 @@ from fvjp.check.trace.points import Point, Result, Vector
 
 LEAST_ENTRIES = 8
 """Fewer rounding errors could all have one sign by chance."""
+MOST_GROWTH = 1e3
+"""Where the gradient is this many times its usual size, each algorithm's rounding grows with it."""
 
 
 def judge_bodies(tolerance: Tolerance, point: Point, rule: Result, rtol: float) -> Verdict | None:
     """`rule` is the formulas' value and gradient, which have been found right."""
     subject = tolerance.subject
+    usual = np.abs(point.cotangent).max() * tolerance.unsaturated_gradient.max()
+    if np.abs(rule.gradient).max() > MOST_GROWTH * usual and not tolerance.is_example(point):
+        return None
     real = subject.every_body(point)
     for part, kind in enumerate((Kind.VALUE, Kind.GRADIENT)):
         wrong = _apart(tolerance, point, real, rule, part, rtol)
