@@ -10,26 +10,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._backends.gpu.copies import anew
-from fvjp._core.kernel import program_notes
-
-
-def _note(x: Array) -> str:
-    return f"an activation of shape {x.shape}"
+from fvjp._core.kernel import shapes_recomputed
 
 
 def offered(y: Array) -> Array:
-    program_notes().add(_note(y))
+    shapes_recomputed().add(y.shape)
     return y
 
 
 def taken(x: Array) -> Array:
     """For the forward pass."""
-    return anew(x) if _note(x) in program_notes() else x
+    return anew(x) if x.shape in shapes_recomputed() else x
 
 
 def recalled(g: Array, x: Array) -> tuple[Array, Array]:
     """For the backward pass: with a copy of `x` that cannot be made before `g` is known."""
-    if _note(x) not in program_notes():
+    if x.shape not in shapes_recomputed():
         return g, x
     g, nan = lax.optimization_barrier((g, jnp.full((), jnp.nan, x.dtype)))
     return g, jnp.where(jnp.isnan(x), nan, x)
