@@ -103,7 +103,7 @@ def pack_columns(source: Buffer, first: int, count: int, panels: Buffer) -> None
 
 @compiled
 def pack_left(source: Buffer, first: int, count: int, packed: Buffer) -> None:
-    """`packed[word, row]` from `source[k, first + row]` for `count` rows, then 0 to a tile's end."""
+    """`packed[word, row]` from `source[k, first + row]` for `count` rows, then 0 to end a tile."""
     for word in range(blocks(len(source), per_word(packed))):
         upper, lower = rows_of_word(source, word, packed)
         upper, lower = upper[: first + count], lower[: first + count]
