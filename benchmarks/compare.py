@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import psutil
 
 from benchmarks import load, machine
 from benchmarks.agreement import checked_runs
@@ -18,6 +20,8 @@ from benchmarks.timing import in_turns
 
 def measure(job: Job, settings: Settings) -> Row:
     machine.prepare()
+    if job.allocator == "kept" and job.size != "tiny":
+        _grow_heap()
     jax.clear_caches()  # Or an op traced for an earlier job would compile sooner.
     gc.collect()  # The last job's arrays go before this one's are made.
     case = cases()[job.case]
@@ -39,6 +43,13 @@ def measure(job: Job, settings: Settings) -> Row:
         row["rates"] = asdict(rates)
         row["floor"] = {"products": workload.flops / rates.flops, "memory": moved / rates.bytes}
     return row
+
+
+@cache
+def _grow_heap() -> None:
+    """A heap that keeps its pages still grows now and then in a run's first steps, and such a step
+    takes up to three times as long. This faults its pages in beforehand, for every contestant."""
+    np.ones(min(6 << 30, psutil.virtual_memory().available // 2), np.uint8)
 
 
 @cache
