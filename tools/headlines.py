@@ -54,10 +54,12 @@ def _speed() -> str:
 
 
 def _checker() -> str:
+    rules, alarms = _found("checking", r"on (\d+) rules of other libraries.\sIt raises (.*?)\.")
     return (
         "**A checker that looks for trouble.** `fvjp.compare` searches ties, extremes, shapes and "
         "options for a wrong gradient, shrinks what it finds, and names the layer where a port "
-        "leaves its original. See [its scores](docs/checking.md#score)."
+        f"leaves its original. On [{rules} rules of other libraries](docs/checking.md#score), "
+        f"which it was developed against, it raises {alarms}."
     )
 
 
