@@ -19,6 +19,10 @@ _MADE_OF_PRODUCTS = re.compile(
     r"einsum|tensordot|inner|linalg_m(ulti_dot|atmul)|bilinear|(lstm|gru|rnn_tanh|rnn_relu)(_cell)?"
 )
 """Ops that autocast passes by, and whose products it then casts one by one."""
+_RETURNS_STATISTICS = re.compile(
+    r"_?native_(layer|group|batch)_norm.*|_batch_norm_(with|no)_update"
+)
+"""Ops whose results after the first have no gradient, though their spellings would give one."""
 _DEEPEST = 2
 """An op may call itself once with simpler arguments. More often, two spellings go in a circle."""
 
@@ -29,6 +33,13 @@ def is_autocast_inside(recorder: "Recorder", op: Op) -> bool:
         and bool(_MADE_OF_PRODUCTS.fullmatch(name_of(op)))
         and not op.has_kernel_for_dispatch_key(_AUTOCAST)
     )
+
+
+def _with_statistics_detached(op: Op, found: Any) -> Any:
+    if not _RETURNS_STATISTICS.fullmatch(name_of(op)):
+        return found
+    with torch.no_grad():
+        return found[0], *(statistic.clone() for statistic in found[1:])
 
 
 def decomposed(recorder: "Recorder", op: Op, named: Arguments) -> Any:
@@ -47,7 +58,7 @@ def decomposed(recorder: "Recorder", op: Op, named: Arguments) -> Any:
             with recorder, torch._C._SetExcludeDispatchKeyGuard(_AUTOCAST, is_excluded):
                 for spelling in filter(None, spellings):
                     if (found := call(op, values, spelling)) is not NotImplemented:
-                        return found
+                        return _with_statistics_detached(op, found)
         finally:
             recorder.decomposing.pop()
     outermost = [*recorder.decomposing, op][0]

@@ -113,7 +113,7 @@ def _grouped_mm(x: Layout, weight: Layout, *_: Any) -> Results:
 
 
 def _cov(x: Layout, correction: int, *weights: Layout | None) -> Results:
-    return results_of(torch.ops.aten.cov.default, (x, 0, None, None), lambda _: None)
+    return _run(torch.ops.aten.cov.default, (x, 0, None, None), "cpu", lambda _: None)
 
 
 def _lstsq(*args: Any) -> Results:
