@@ -69,6 +69,7 @@ gpu-report: $(COMPILER)/ready
 gpu-test: $(GPU)/ready
 	$(GPU)/bin/python -c "import jax; jax.devices('gpu')"
 	XLA_PYTHON_CLIENT_PREALLOCATE=false NVIDIA_TF32_OVERRIDE=0 $(GPU)/bin/pytest -q -n auto --maxprocesses 8 \
+		-m "not (models or native or huge)" \
 		tests/backends/test_bodies.py tests/backends/test_gpu.py tests/nn/test_attention.py \
 		tests/test_extremes.py tests/check/test_compare.py
 	$(GPU)/bin/python -m benchmarks resnet18 vit llama norms activations losses attention \

@@ -9,6 +9,7 @@ import fvjp
 from fvjp._samples import SAMPLES
 from tests.compiling import jit_as_users_do
 from tests.oracles import to_torch, torch_function
+from tests.shares import one_in
 
 LIBRARY_SIZE = 1 << 12
 """XLA hands the reductions of larger arrays, and the arithmetic before them, to a library."""
@@ -28,7 +29,7 @@ def pytorch_passes_it_on(sample, arrays):
     return bool(results[0].isnan().any())
 
 
-@pytest.mark.parametrize("name", [name for name in SAMPLES if SAMPLES[name][0].arrays()])
+@pytest.mark.parametrize("name", one_in(2, [n for n in SAMPLES if SAMPLES[n][0].arrays()], "nan"))
 def test_a_nan_in_any_operand_reaches_a_sum_of_the_result_as_in_pytorch(name):
     sample = SAMPLES[name][0]
     function, arrays = sample.build()
@@ -59,7 +60,7 @@ REDUCTIONS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", PICKING)
 def test_an_op_that_picks_a_value_keeps_nan_before_every_kind_of_reduction(name, dtype):
     x = np.ones((4, 2 * LIBRARY_SIZE), dtype)

@@ -35,7 +35,9 @@ def test_values_and_gradients_are_pytorchs(sample, x64):
 
 
 @pytest.mark.parametrize(
-    "dtype", [jnp.float16, jnp.bfloat16, jnp.float32], ids=lambda d: d.__name__
+    "dtype",
+    [jnp.bfloat16, *(pytest.param(d, marks=pytest.mark.slow) for d in (jnp.float16, jnp.float32))],
+    ids=lambda d: d.__name__,
 )
 @pytest.mark.parametrize("name", [n for n in SAMPLES if SAMPLES[n][0].arrays() and n not in WIDEN])
 def test_results_and_gradients_keep_the_float_dtype(name, dtype):

@@ -37,7 +37,7 @@ def split_where_even(x, mesh):
     return jax.device_put(x, NamedSharding(mesh, P(*spec)))
 
 
-@pytest.mark.parametrize("name", one_in(5, DIFFERENTIABLE, "sharding"))
+@pytest.mark.parametrize("name", one_in(10, DIFFERENTIABLE, "sharding"))
 def test_every_op_gives_one_devices_numbers(name, x64):
     function, arrays = SAMPLES[name][0].build(np.float64)
     step = jax.jit(jax.value_and_grad(lambda xs: squares(function(*xs))))

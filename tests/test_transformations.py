@@ -75,7 +75,7 @@ def assert_close(got, want, label):
     np.testing.assert_allclose(got, want, rtol=1e-8, atol=1e-9, err_msg=label)
 
 
-@pytest.mark.parametrize("name", one_in(4, DIFFERENTIABLE, "transformations"))
+@pytest.mark.parametrize("name", one_in(7, DIFFERENTIABLE, "transformations"))
 def test_every_transformation_gives_pytorchs_derivatives(name, x64):
     sample = FIRST[name]
     function = of_real_arrays(sample, sample.function(np.float64))

@@ -8,28 +8,33 @@ from tests.backends.cases import CASES, MAPPED
 from tests.backends.comparing import TOLERANCES, assert_agree, inputs, lowered
 
 PLATFORMS = sorted({platform for kernel in KERNELS.values() for platform in kernel.bodies})
+ON_GPU = jax.default_backend() == "gpu"
+"""There the CPU's bodies cannot run."""
 
 
-@pytest.mark.parametrize(
-    "dtypes",
-    [("float32", "bfloat16"), pytest.param(("float64", "float16"), marks=pytest.mark.slow)],
-    ids=" and ".join,
-)
+def compared_bodies(case, dtype):
+    """How many platforms have bodies for the case, once each is found equal to the formulas."""
+    with jax.enable_x64(dtype == "float64"):
+        programs = [lowered(case, dtype, p) for p in (["gpu"] if ON_GPU else PLATFORMS)]
+        bodies = [(program.compile(), used) for program, used in programs if used]
+        formula = bodies and lowered(case, dtype, None)[0].compile()
+        for body, used in bodies:
+            for kind, xs in inputs(case, dtype):
+                assert_agree(body(xs), formula(xs), TOLERANCES[dtype], f"{used}, {dtype}, {kind}")
+    return len(bodies)
+
+
 @pytest.mark.parametrize("case", CASES + MAPPED, ids=repr)
-def test_each_body_equals_its_formula(case, dtypes):
-    compared, on_gpu = 0, jax.default_backend() == "gpu"  # Where the CPU's bodies cannot run.
-    platforms = ["gpu"] if on_gpu else PLATFORMS
-    for dtype in dtypes:
-        with jax.enable_x64(dtype == "float64"):
-            programs = [lowered(case, dtype, platform) for platform in platforms]
-            bodies = [(program.compile(), used) for program, used in programs if used]
-            formula = bodies and lowered(case, dtype, None)[0].compile()
-            for body, used in bodies:
-                compared += 1
-                for kind, xs in inputs(case, dtype):
-                    label = f"{used}, {dtype}, {kind}"
-                    assert_agree(body(xs), formula(xs), TOLERANCES[dtype], label)
-    assert compared or on_gpu or "float32" not in dtypes, "the case reaches no body"
+def test_each_body_equals_its_formula(case):
+    reached = compared_bodies(case, "float32") or compared_bodies(case, "bfloat16")
+    assert reached or ON_GPU, "the case reaches no body"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+@pytest.mark.parametrize("case", CASES + MAPPED, ids=repr)
+def test_each_body_equals_its_formula_in_the_other_dtypes(case, dtype):
+    compared_bodies(case, dtype)
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

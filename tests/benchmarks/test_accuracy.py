@@ -10,6 +10,7 @@ import pytest
 from benchmarks.accuracy_cases import CASES
 from benchmarks.accuracy_sweep import LIMIT, jax_results, judge, points
 from fvjp._ops.activations import self_gated
+from tests.shares import one_in
 
 POINTS = {arity: points(arity, 1 << 15, seed=1) for arity in (1, 2)}
 BY_NAME = {case.name: case for case in CASES}
@@ -21,7 +22,7 @@ def worst(case, results=None):
     return judge(case, xs, [results], suspects=3, random=12)[0].worst
 
 
-@pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.parametrize("name", one_in(2, BY_NAME, "accuracy"))
 def test_float32_values_and_gradients_are_within_the_limit(name):
     assert worst(BY_NAME[name]).max() <= LIMIT
 

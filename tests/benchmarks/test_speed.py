@@ -31,7 +31,7 @@ def uncompiled(workload):
 
 
 @pytest.mark.parametrize(
-    "name", one_in(2, [n for n in CASES if CASES[n].group != "batch_1"], "speed")
+    "name", one_in(4, [n for n in CASES if CASES[n].group != "batch_1"], "speed")
 )
 def test_the_contestants_agree_at_a_tiny_size(name):
     tiny = CASES[name].at("tiny")

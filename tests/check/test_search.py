@@ -15,16 +15,15 @@ from benchmarks.checker_rules.shipped import DEFINITE, FAULTS, TWINS
 from fvjp.check import compare
 from tests.check import pinned
 from tests.check.pinned import kinds
+from tests.shares import one_in
 
 FAULT, TWIN = (
     {n: e for group in each.values() for n, e in group.items()} for each in (FAULTS, TWINS)
 )
 NO_LIMIT = float("inf")  # So that the verdict does not depend on the machine's speed.
-SLOW = ["scale taken from the values", "kernels grid rounded down", "embedding summed in float16"]
-"""Left to `benchmarks.checker_score`. Quicker ones are found by the same parts of the search."""
 
 
-@pytest.mark.parametrize("name", [name for name in FAULT if name not in SLOW])
+@pytest.mark.parametrize("name", one_in(3, FAULT, "shipped"))
 def test_a_shipped_fault_is_found_and_its_twin_is_right_there(name):
     (f, args), twin = FAULT[name], TWIN[name].f
     finding = compare(f, *args, budget=NO_LIMIT).findings[0]

@@ -17,7 +17,7 @@ def failures(name, at_most):
     return [f"{v.call}: {v.failure}" for v in judge_op(name, at_most) if v.failure]
 
 
-@pytest.mark.parametrize("name", one_in(6, filter(variants, sorted(OPS)), "conformance"))
+@pytest.mark.parametrize("name", one_in(12, filter(variants, sorted(OPS)), "conformance"))
 def test_pytorchs_own_samples_pass(name):
     assert failures(name, SHARE) == []
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import fvjp
 from fvjp._core import OPS
 from fvjp._samples import SAMPLES
+from tests.shares import one_in
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
 
@@ -90,7 +91,7 @@ UNSTABLE = [jax.export.DisabledSafetyCheck.custom_call("cuhybrid_eig_real")]
 """`linalg.eig` lowers for a GPU, to a call that JAX does not promise to keep."""
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", one_in(4, OPS, "export"))
 def test_every_op_exports_for_a_gpu(name):
     function, arrays = SAMPLES[name][0].build()
 

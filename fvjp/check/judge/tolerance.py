@@ -45,6 +45,9 @@ class Tolerance:
         masked = np.isinf(results[0].value)
         value = cls._usual(subject.outputs, [r.value for r in results])
         gradient = cls._usual(subject.inputs, [r.gradient for r in results])
+        if origin:  # A wider layer may saturate at every point, and leave only rounding to compare.
+            originals = origin.subject.inputs.per_array(np.mean, origin.usual_gradient)
+            gradient = np.maximum(gradient, FLOOR * subject.inputs.per_entry(originals))
         # A saturated example makes the usual gradient tiny, but not the rounding of its terms.
         at_unit_scale = cls._usual(subject.inputs, [r.gradient for r in results[1:3] or results])
         unsaturated = np.maximum(gradient, at_unit_scale)
