@@ -4,8 +4,10 @@ import re
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
+import fvjp
 from fvjp import linalg
 
 A = jax.ShapeDtypeStruct((3, 8, 8), jnp.float32)
@@ -57,3 +59,13 @@ def test_an_export_with_a_symbolic_batch_traces():
 
     like = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), 4, 4), jnp.float32)
     assert jax.export.export(jax.jit(jax.grad(loss)))(like).out_avals[0].shape == like.shape
+
+
+def test_a_batch_of_systems_is_not_shared_out_to_threads_that_may_all_be_waiting():
+    a = np.random.default_rng(0).standard_normal((37, 20, 20), np.float32) + 9 * np.eye(
+        20, dtype="f"
+    )
+    solve = jax.jit(fvjp.linalg.solve)
+    calls = [line for line in solve.lower(a, a).as_text().splitlines() if "@lapack_strsm" in line]
+    assert calls and not any("37x20x20" in line for line in calls)
+    np.testing.assert_allclose(solve(a, a), np.broadcast_to(np.eye(20), a.shape), atol=1e-5)
