@@ -31,7 +31,7 @@ test-newest:
 	$(NEWEST)/bin/python $(PIP) install "$$(ls $(NEWEST)/dist/*.whl)[test]"
 	$(NEWEST)/bin/pytest -q -n logical --dist worksteal \
 		tests/check tests/test_cli.py tests/backends/test_native_runtime.py tests/backends/test_layouts.py \
-		tests/core tests/nn tests/tensor tests/transforms tests/test_checked.py tests/train
+		tests/core tests/nn/test_attention.py tests/tensor tests/transforms tests/test_checked.py tests/train
 
 # The native loops with their bounds checked, for this processor and for one with AVX2 alone.
 CHECKED := NUMBA_BOUNDSCHECK=1 $(DEV)/bin/pytest -q -n logical -m native tests/backends

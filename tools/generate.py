@@ -1,10 +1,10 @@
-"""Run `python -m tools.generate` after changing an op's signature or docstring."""
+"""Run `python -m tools.generate` after changing an op's signature or docstring, or a figure."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tools import reference, stubs
+from tools import headlines, reference, stubs
 
 ROOT = Path(__file__).parents[1]
 FILES: dict[str, Callable[[], str]] = {
@@ -12,6 +12,7 @@ FILES: dict[str, Callable[[], str]] = {
     **{f"fvjp/{name}.pyi": partial(stubs.functions, name) for name in ("linalg", "fft", "special")},
     "fvjp/_tensor/methods.pyi": stubs.tensor_methods,
     "docs/ops.md": reference.reference,
+    "README.md": headlines.readme,
 }
 
 if __name__ == "__main__":
