@@ -96,7 +96,8 @@ _SQUARES, _TINY = shapes((1024, 1024), (4096, 4, 4), (37, 61, 61)), (2, 3, 3)
 
 CASES = {
     "cholesky": _case(_of_matrices("cholesky", with_options(), symmetric=True), _SQUARES, _TINY),
-    "solve": _case(solve, [((1024, 1024), 64), ((4096, 4, 4), 1), ((37, 61, 61), 5)], _TINY, 2),
+    # On two cores, plain JAX's gradient hangs for a batch of larger systems, such as 37×61×61.
+    "solve": _case(solve, [((1024, 1024), 64), ((4096, 4, 4), 1), ((301, 301), 5)], _TINY, 2),
     "slogdet": _case(
         _of_matrices("slogdet", lambda op, a: op(a)[1], symmetric=False), _SQUARES, _TINY
     ),
