@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from tools import headlines, reference, stubs
+from tools.pages import ROOT
 
-ROOT = Path(__file__).parents[1]
 FILES: dict[str, Callable[[], str]] = {
     "fvjp/_functions.pyi": stubs.functions,
     **{f"fvjp/{name}.pyi": partial(stubs.functions, name) for name in ("linalg", "fft", "special")},

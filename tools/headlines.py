@@ -2,12 +2,9 @@
 
 import re
 import textwrap
-from pathlib import Path
 
 from fvjp._core import OPS
-from tools.pages import filled
-
-ROOT = Path(__file__).parents[1]
+from tools.pages import ROOT, filled
 
 
 def _found(page: str, pattern: str) -> tuple[str, ...]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+ROOT = Path(__file__).parents[1]
+
 
 def filled(page: Path, parts: Mapping[str, str]) -> str:
     """The page's text, with each part between its `<!-- name -->` and the next `<!-- end -->`."""

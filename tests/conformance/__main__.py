@@ -10,19 +10,17 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import jax
-
 from fvjp._core.registry import DECLARATIONS, OPS
+from fvjp._jax.versions import QUICK_COMPILATION
 from tests.conformance.calls import namesakes, variants
 from tests.conformance.differences import DIFFERENCES
 from tests.conformance.judge import judge_op
 from tools.pages import fill, table
 
-CHEAP_COMPILATION = "--xla_backend_optimization_level=0"
+CHEAP_COMPILATION = " ".join(
+    f"--{name}={str(value).lower()}" for name, value in QUICK_COMPILATION.items()
+)
 """XLA's own rewrites, which can change the numbers, stay on; LLVM is told not to try hard."""
-if jax.__version_info__ < (0, 11):
-    # This code generator, which later releases lack, takes a third of the time.
-    CHEAP_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
 
 
 def parse():

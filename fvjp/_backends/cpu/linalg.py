@@ -28,9 +28,8 @@ def _one_by_one(a: Array, b: Array, **options: bool) -> Array:
     """jaxlib shares a batch out to XLA's threads and blocks on one of them meanwhile. With two
     cores, a forward and a backward solve that run at once would wait for each other for ever."""
     systems = tuple(x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]) for x in (a, b))
-    return lax.map(lambda each: substitution.formula(each[0], each[1], **options), systems).reshape(
-        b.shape
-    )
+    solved = lax.map(lambda each: substitution.formula(each[0], each[1], **options), systems)
+    return solved.reshape(b.shape)
 
 
 def _unrolled(

@@ -36,7 +36,7 @@ class ShapeSearch:
         ones = dims_of(shapes, self.movable).get(1, [])
         for dims in [*aligned(shapes, ones), *([dim] for dim in ones[:6]), ones]:
             if dims and all(shapes[array][axis] == 1 for array, axis in dims):
-                grown = Group(1, dims).at(shapes, _unused(shapes))
+                grown = Group(1, dims).at(shapes, unused_size(shapes))
                 if self.fitting.accepts(grown):
                     found.append(grown)
                     shapes = grown if self.fitting.gradient(grown) else shapes
@@ -90,7 +90,7 @@ class ShapeSearch:
 
     def ranks(self) -> Iterator[Shapes]:
         """One more dim in front: of every array, of those of the top rank, or of the first."""
-        base, size = self.base, _unused(self.base, 3)
+        base, size = self.base, unused_size(self.base, 3)
         rank = max((len(base[i]) for i in self.movable), default=0)
         arrays = [i for i in self.movable if base[i] or not rank]
         data = [i for i in arrays if i == arrays[0] or base[i][:1] == base[arrays[0]][:1]]
@@ -191,6 +191,6 @@ def _is_affordable(cost: Sequence[float], example: Cost) -> bool:
     return all(c <= max(most, 2 * own) for c, most, own in zip(cost, AFFORDABLE, example))
 
 
-def _unused(shapes: Shapes, least: int = 2) -> int:
+def unused_size(shapes: Sequence[Sequence[int]], least: int = 2) -> int:
     """A size that no dim has, so that a mistake of dims cannot pass for broadcasting."""
     return next(n for n in count(least) if not any(n in shape for shape in shapes))

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from typing import NamedTuple
 
 from fvjp._jax import is_key, jaxprs
 from fvjp.check.judge.modes import Batch, ForwardMode
 from fvjp.check.judge.verdict import Verdict
 from fvjp.check.search.probes import FIRST_FEW
+from fvjp.check.search.shapes import unused_size
 from fvjp.check.survey.case import Case
 from fvjp.check.trace.points import EXAMPLE
 
@@ -55,7 +56,6 @@ def _in_forward_mode(case: Case) -> Iterator[tuple[str, Verdict]]:
 
 
 def _in_a_batch(case: Case, axes: list[int | None]) -> Iterator[tuple[str, Verdict]]:
-    # A size that no dim has, so that a mistake of axes cannot go unseen.
-    size = next(n for n in count(2) if not any(n in shape for shape in case.subject.inputs.shapes))
+    size = unused_size(case.subject.inputs.shapes)
     others = [probe.point for probe in islice(case.search.neighbours(), size - 1)]
     yield EXAMPLE, Batch(case.judge, axes, size).judge([*others, case.example])
