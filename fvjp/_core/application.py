@@ -57,13 +57,13 @@ class _Formula(Traced):
         super().__init__(name, jaxpr)
         self._read = read
 
-    def plain(self, *args: Array) -> Sequence[Array]:
-        return super().plain(*pick(args, self._read))
+    def operands(self, args: Sequence[Any]) -> Sequence[Any]:
+        return pick(args, self._read)
 
     def body_for(self, target: Target) -> Flat:
         if not target.channels_last:
             return self.plain
-        return lambda *xs: ChannelsLast(target.channels_last).run(self.jaxpr, *pick(xs, self._read))
+        return lambda *xs: ChannelsLast(target.channels_last).run(self.jaxpr, *self.operands(xs))
 
     def batch(self, args: Sequence[Array], dims: BatchDims) -> Sequence[Array]:
         return jax.vmap(self.plain, tuple(dims))(*args)

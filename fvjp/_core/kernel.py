@@ -149,11 +149,6 @@ def shapes_channels_last() -> set[Shape]:
     return _target.get().channels_last
 
 
-def shapes_recomputed() -> set[Shape]:
-    """For a body: those of the results that are cheap to compute again. It may add its own."""
-    return _target.get().recomputed
-
-
 @dataclass(frozen=True)
 class _Site:
     """One call of a kernel as its author made it, and the `vmap`s around it, innermost first."""

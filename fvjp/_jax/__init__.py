@@ -4,6 +4,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from fvjp._jax.closures import closure_converted
 from fvjp._jax.convolution import convolve
+from fvjp._jax.jaxprs.recipes import run_recalling
 from fvjp._jax.layouts import ChannelsLast, channels_first, channels_last
 from fvjp._jax.marks import Marks, Place
 from fvjp._jax.meshes import vary_together, with_automatic_sharding
@@ -65,6 +66,7 @@ __all__ = [
     "pick",
     "prune",
     "raise_if",
+    "run_recalling",
     "run_without_raising",
     "trimmed",
     "unknown_tracer",

@@ -13,17 +13,11 @@ from jax import Array
 from jax.extend.core import JaxprEqn
 
 from fvjp._jax.jaxprs.interpreter import Interpreter, bind
-from fvjp._jax.jaxprs.reading import avals
+from fvjp._jax.jaxprs.reading import ENTRYWISE, avals
 
 Shapes = set[tuple[int, ...]]
 
-_ENTRYWISE = {
-    *("add", "add_any", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "clamp", "pow"),
-    *("square", "integer_pow", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log1p", "erf"),
-    *("erfc", "tanh", "logistic", "sin", "cos", "floor", "round", "is_finite", "select_n", "eq"),
-    *("ne", "lt", "le", "gt", "ge", "and", "or", "not", "shift_left", "convert_element_type"),
-    *("bitcast_convert_type", "optimization_barrier", "concatenate", "split", "slice", "pad"),
-}
+_IN_ANY_LAYOUT = ENTRYWISE | {"concatenate", "split", "slice", "pad"}
 _NAMES_A_DIM = ("dimension", "axis")
 _HAS_AN_ENTRY_FOR_EACH_DIM = ("start_indices", "limit_indices", "strides", "padding_config")
 
@@ -49,7 +43,7 @@ class ChannelsLast(Interpreter):
             return self.run(eqn.params["jaxpr"], *args)
         rank = len(image or ())
         fits = rank and all(x.ndim in (0, rank) for x in (*args, *results))
-        if not fits or eqn.primitive.name not in _ENTRYWISE:
+        if not fits or eqn.primitive.name not in _IN_ANY_LAYOUT:
             return bind(eqn, args, eqn.params)
         order, params = [0, *range(2, rank), 1], dict(eqn.params)
         for name, value in params.items():

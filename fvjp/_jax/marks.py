@@ -14,11 +14,10 @@ from typing import Any, Generic, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun, jaxprs_in_params
 from jax.sharding import NamedSharding, PartitionSpec, get_abstract_mesh, reshard
 
-from fvjp._jax.jaxprs.interpreter import bind, scan_operands
+from fvjp._jax.jaxprs.interpreter import as_written, bind, scan_operands
 from fvjp._jax.primitive import Call, Traced, call_p
 
 C = TypeVar("C", bound=Call)
@@ -74,9 +73,7 @@ class Marks(Generic[C]):
             if self._quiet and eqn.effects and not eqn.outvars:
                 continue
             own = list(islice(remaining, len(self._places_of(eqn))))
-            source = eqn.source_info
-            names = source_info_util.current_name_stack() + source.name_stack
-            with source_info_util.user_context(source.traceback, name_stack=names), eqn.ctx.manager:
+            with as_written(eqn), eqn.ctx.manager:
                 results, arrived = self._equation(eqn, read(eqn.invars), _on_current_mesh(own))
             values.update(zip(eqn.outvars, results))
             found += _on_current_mesh(arrived)

@@ -34,8 +34,6 @@ class Target:
     """How many devices XLA will split the call over. Inside a `shard_map` it is already split."""
     channels_last: set[tuple[int, ...]]
     """The shapes of the images that the program's earlier calls have laid out that way."""
-    recomputed: set[tuple[int, ...]]
-    """Those of the results that its earlier calls would rather compute again than keep."""
 
 
 class Call:
@@ -86,8 +84,12 @@ class Traced(Call):
         self.name, self.jaxpr = name, jaxpr
         self.result_avals, self.effects = jaxpr.out_avals, frozenset(jaxpr.effects)
 
+    def operands(self, args: Sequence[Any]) -> Sequence[Any]:
+        """Those of the call's arguments that the jaxpr takes."""
+        return args
+
     def plain(self, *args: Array) -> Sequence[Array]:
-        return jaxpr_as_fun(self.jaxpr)(*args)
+        return jaxpr_as_fun(self.jaxpr)(*self.operands(args))
 
 
 def jvp_of(f: Flat, args: Sequence[Array], tangents: Sparse) -> tuple[Sequence[Array], Sparse]:
@@ -113,8 +115,8 @@ def _target_of(ctx: Any) -> Target:
         devices = math.prod(
             n for name, n in axes.mesh.shape.items() if name not in axes.manual_axes
         )
-    shapes = module.cached_primitive_lowerings.setdefault(call_p.name, (set(), set()))
-    return Target("gpu" if platform in ("cuda", "rocm") else platform, devices, *shapes)
+    shapes = module.cached_primitive_lowerings.setdefault(call_p.name, set())
+    return Target("gpu" if platform in ("cuda", "rocm") else platform, devices, shapes)
 
 
 def _lower(ctx: Any, *args: Any, call: Call) -> Any:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fvjp._core import wide, widened
+from fvjp._core.recomputing import keeping_less
 from fvjp._transforms.derivatives import unboxed, value_and_grad
 from fvjp.train.objective import Inputs, Loss, Outputs
 from fvjp.train.pooling import Pooling
@@ -25,7 +26,7 @@ class Whole:
         return self._loss(params, self._inputs)
 
     def value_and_grad(self, params: Any) -> tuple[Outputs, Any]:
-        return value_and_grad(self.value, has_aux=True)(params)
+        return _value_and_grad(self.value, params)
 
 
 class InParts(Whole):
@@ -56,7 +57,7 @@ class InParts(Whole):
             total, model_state = carry
             part = self._part(i, model_state)
             share = self._share(part)
-            (value, (model_state, aux)), grads = value_and_grad(loss, has_aux=True)(params, part)
+            (value, (model_state, aux)), grads = _value_and_grad(loss, params, part)
             total = jax.tree.map(lambda sum_, grad: sum_ + _weighted(grad, share), total, grads)
             return (total, model_state), (value, share, aux)
 
@@ -122,6 +123,10 @@ class InParts(Whole):
                 f"train_step: weight must return one number for a part, not shape {share.shape}"
             )
         return share.reshape(())
+
+
+def _value_and_grad(loss: Callable[..., Outputs], *args: Any) -> tuple[Outputs, Any]:
+    return keeping_less(lambda: value_and_grad(loss, has_aux=True)(*args))
 
 
 def _weighted(x: Array, share: Array) -> Array:

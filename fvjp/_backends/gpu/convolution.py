@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._backends.gpu import recomputing
 from fvjp._backends.gpu.copies import row_major
 from fvjp._backends.gpu.passes import added_where_read
 from fvjp._core import wide
@@ -28,6 +27,7 @@ def _padding(slide: Slide) -> tuple[int, int]:
     return slide.before, slide.before if is_even else slide.after
 
 
+@correlate.implement("gpu", shards=True)
 def _correlate(x: Array, w: Array, *, window: Window, groups: int) -> Array:
     return convolve(
         x,
@@ -37,11 +37,6 @@ def _correlate(x: Array, w: Array, *, window: Window, groups: int) -> Array:
         padding=[*map(_padding, window)],
         rhs_dilation=[slide.dilation for slide in window],
     )
-
-
-@correlate.implement("gpu", shards=True)
-def _(x: Array, w: Array, *, window: Window, groups: int) -> Array:
-    return _correlate(recomputing.taken(x) if groups > 1 else x, w, window=window, groups=groups)
 
 
 @correlate_transposed.implement("gpu", shards=True)
@@ -61,7 +56,6 @@ def _(g: Array, w: Array, *, window: Window, groups: int) -> Array:
 
 @filter_gradient.implement("gpu", shards=True)
 def _(x: Array, g: Array, *, window: Window, groups: int) -> Array:
-    g, x = recomputing.recalled(g, x) if groups > 1 else (g, x)
     w = jnp.zeros_like(g, shape=(g.shape[1], x.shape[1] // groups, *kernels(window)))
     # In the filters' layout, or XLA transposes the optimizer's state to cuDNN's and back.
     return row_major(jax.vjp(partial(_correlate, x, window=window, groups=groups), w)[1](g)[0])

@@ -5,6 +5,7 @@ function: the same constants, thresholds and random bits.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from fvjp._jax.jaxprs.reading import avals, is_counting
@@ -26,9 +28,7 @@ class Interpreter:
         env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(self.constant, consts), *args]))
 
         def read(atom: Any) -> Any:
-            if isinstance(atom, Literal):
-                return self.constant(np.asarray(atom.val, avals([atom])[0].dtype))
-            return env[atom]
+            return self.literal(atom) if isinstance(atom, Literal) else env[atom]
 
         readers = [*(eqn.invars for eqn in jaxpr.eqns), jaxpr.outvars]
         last = {
@@ -40,6 +40,9 @@ class Interpreter:
                 if not isinstance(v, Literal) and last[v] == i:
                     env.pop(v, None)
         return [read(v) for v in jaxpr.outvars]
+
+    def literal(self, atom: Any) -> Any:
+        return self.constant(np.asarray(atom.val, atom.aval.dtype))
 
     def constant(self, value: Any) -> Any:
         return value
@@ -137,6 +140,12 @@ def scan_operands(eqn: JaxprEqn, args: list[Any]) -> tuple[list[Any], list[Any],
     unsliced = sum(a.shape == b.shape for a, b in zip(avals(eqn.invars), body.in_avals))
     carried = sum(a.shape == b.shape for a, b in zip(avals(eqn.outvars), body.out_avals))
     return args[: unsliced - carried], args[unsliced - carried : unsliced], args[unsliced:]
+
+
+def as_written(eqn: JaxprEqn) -> AbstractContextManager[Any]:
+    """What is traced inside gets the equation's source line and name, for errors and profiles."""
+    names = source_info_util.current_name_stack() + eqn.source_info.name_stack
+    return source_info_util.user_context(eqn.source_info.traceback, name_stack=names)
 
 
 def bind(eqn: JaxprEqn, args: Sequence[Any], params: dict[str, Any]) -> Sequence[Any]:

@@ -21,6 +21,13 @@ from fvjp._jax.primitive import Call
 from fvjp._jax.tracing import is_differentiable
 
 COMPLEX_PARTS = {"complex", "real", "imag"}
+ENTRYWISE = {
+    *("add", "add_any", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "clamp", "pow"),
+    *("square", "integer_pow", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log1p", "erf"),
+    *("erfc", "tanh", "logistic", "sin", "cos", "floor", "round", "is_finite", "select_n", "eq"),
+    *("ne", "lt", "le", "gt", "ge", "and", "or", "not", "shift_left", "convert_element_type"),
+    *("bitcast_convert_type", "reduce_precision", "optimization_barrier"),
+}
 
 
 def avals(atoms: Iterable[Any]) -> list[Any]:

@@ -6,7 +6,6 @@ from jax import Array
 from fvjp._core import (
     clipped,
     is_floating,
-    kernel,
     op,
     require_floating,
     require_same_dtype,
@@ -131,14 +130,9 @@ def celu(input: Array, alpha: Array | float = 1.0, inplace: bool = False) -> Arr
     return _elu(input, alpha, 1 / alpha, scale=1.0)
 
 
-@kernel
-def hardtanh_forward(x: Array, low: Array, high: Array) -> Array:
-    return clipped(x, low, high)
-
-
 @rule(widen=False)
 def _hardtanh(x: Array, low: Array, high: Array) -> Array:
-    return hardtanh_forward(x, low, high)
+    return clipped(x, low, high)
 
 
 @_hardtanh.backward

@@ -1,0 +1,181 @@
+"""Finds what a backward pass keeps although it follows, entry by entry, from what else is kept.
+
+A norm's result follows from its input and statistics, and an activation's from its input. Rules
+cannot know that, since each saves its operands without seeing what made them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+
+from fvjp._jax.jaxprs.interpreter import Interpreter, as_written, bind
+from fvjp._jax.jaxprs.reading import ENTRYWISE
+from fvjp._jax.jaxprs.rules import call_of
+from fvjp._jax.primitive import Traced
+from fvjp._jax.tracing import is_float, is_symbolic
+
+_VIEWS = {"reshape", "squeeze", "broadcast_in_dim", "stop_gradient", "convert_element_type"}
+
+_MOST_STEPS = 128
+"""Primitives in a recipe. With more, computing takes longer than reading the sources."""
+_MOST_SOURCES = 2
+"""Large arrays that a recipe reads: a branch and its residual, or a gate and what it gates."""
+_SMALL_SHARE = 8
+"""An operand with this many times fewer entries than the result may be kept for its sake."""
+
+Recall = Callable[[Array, Array, list[Array], ClosedJaxpr], tuple[Array, Array]]
+"""From a kept array, a cotangent that meets it, and a recipe's operands and jaxpr, to the array and
+the cotangent to go on with."""
+
+
+@dataclass(eq=False)
+class _Value:
+    """A result of `eqn`, or without one an input or a `constant`."""
+
+    aval: Any
+    eqn: Any = None
+    args: Sequence["_Value"] = ()
+    place: int = 0
+    constant: Any = None
+    var: Any = None
+    """The outermost program's variable for it, if there is one."""
+
+
+def _inner(eqn: JaxprEqn, args: Sequence[Any]) -> tuple[ClosedJaxpr, Sequence[Any]] | None:
+    """The program that an equation calls, and its operands."""
+    if isinstance(call := call_of(eqn), Traced):
+        return call.jaxpr, call.operands(args)
+    return (eqn.params["jaxpr"], args) if eqn.primitive.name == "jit" else None
+
+
+def _steps(eqn: JaxprEqn) -> float:
+    """Its entrywise primitives, and infinity if it has others."""
+    if inner := _inner(eqn, eqn.invars):
+        return sum(map(_steps, inner[0].eqns))
+    name = eqn.primitive.name
+    return 0 if name in _VIEWS else 1 if name in ENTRYWISE else np.inf
+
+
+class _Graph(Interpreter):
+    """Follows values into calls. One that is entrywise stays whole, and so keeps its body."""
+
+    def __init__(self) -> None:
+        self.steps = cache(_steps)
+
+    def constant(self, value: Any) -> _Value:
+        return _Value(jax.typeof(value), constant=value)
+
+    def equation(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        inner = _inner(eqn, args)
+        if inner and (eqn.primitive.name == "jit" or self.steps(eqn) > _MOST_STEPS):
+            return self.run(inner[0], *inner[1])
+        return [_Value(var.aval, eqn, args, place) for place, var in enumerate(eqn.outvars)]
+
+
+@dataclass
+class _Recipe:
+    result: _Value
+    operands: list[_Value] = field(default_factory=list)
+    between: list[_Value] = field(default_factory=list)
+    """In the order in which they are computed."""
+
+    def evaluate(self, *arrays: Array) -> list[Array]:
+        known: dict[_Value, Any] = dict(zip(self.operands, arrays))
+        for value in self.between:
+            args = [known.get(x, x.constant) for x in value.args]
+            known[value] = bind(value.eqn, args, value.eqn.params)[value.place]
+        return [known[self.result]]
+
+
+def _recipe(result: _Value, kept: set[_Value], graph: _Graph) -> _Recipe | None:
+    recipe, steps = _Recipe(result), 0.0
+
+    def is_small(value: _Value) -> bool:
+        return value.aval.size * _SMALL_SHARE <= result.aval.size
+
+    def reach(value: _Value) -> bool:
+        nonlocal steps
+        if value.constant is not None or value in recipe.operands or value in recipe.between:
+            return True
+        if value is not result and value.var and (value in kept or is_small(value)):
+            recipe.operands.append(value)
+            return True
+        steps += graph.steps(value.eqn) if value.eqn else np.inf
+        if steps > _MOST_STEPS or not all(map(reach, value.args)):
+            return False
+        recipe.between.append(value)
+        return True
+
+    if not reach(result) or not steps:
+        return None
+    sources = [x for x in recipe.operands if not is_small(x) and is_float(x.aval)]
+    return recipe if 0 < len(sources) <= _MOST_SOURCES else None
+
+
+def _is_plain(aval: Any) -> bool:
+    """An op's equations were traced for automatic axes, and would not run under others."""
+    if not hasattr(aval, "sharding") or is_symbolic(aval.size):
+        return False
+    return not (aval.sharding.mesh.explicit_axes or aval.sharding.mesh.manual_axes)
+
+
+def _recipes(jaxpr: Any, boundary: int, least_size: int) -> dict[Any, _Recipe]:
+    """For variables that the equations before `boundary` hand to the others."""
+    forward, inputs = jaxpr.eqns[:boundary], [*jaxpr.constvars, *jaxpr.invars]
+    results = [var for eqn in forward for var in eqn.outvars]
+    if not all(_is_plain(var.aval) for var in (*inputs, *results)):
+        return {}
+    read = {v for eqn in jaxpr.eqns[boundary:] for v in eqn.invars if not isinstance(v, Literal)}
+    large = [var for var in results if var in read and var.aval.size >= least_size]
+    if not large:
+        return {}
+    graph, values = _Graph(), {var: _Value(var.aval, var=var) for var in inputs}
+    for eqn in forward:
+        args = [graph.literal(v) if isinstance(v, Literal) else values[v] for v in eqn.invars]
+        for var, value in zip(eqn.outvars, graph.equation(eqn, args)):
+            values[var], value.var = value, value.var or var
+    kept, recipes = {values[var] for var in large}, {}
+    for var in large:
+        if recipe := _recipe(values[var], kept, graph):
+            recipes[var] = recipe
+            kept.discard(values[var])
+    return recipes
+
+
+def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: int) -> list[Any]:
+    """The results of a program whose first `values` results are those of its forward pass.
+
+    Each kept array of `least_size` entries or more that has a recipe goes through `recall`.
+    """
+    jaxpr = closed.jaxpr
+    ends = {var for var in jaxpr.outvars[:values] if not isinstance(var, Literal)}
+    boundary = max((i + 1 for i, e in enumerate(jaxpr.eqns) if ends & {*e.outvars}), default=0)
+    recipes = _recipes(jaxpr, boundary, least_size)
+    known, late = dict(zip(jaxpr.constvars, closed.consts)), set()
+    recalled: dict[_Value, Array] = {}
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else known[atom]
+
+    for i, eqn in enumerate(jaxpr.eqns):
+        operands = [var for var in eqn.invars if not isinstance(var, Literal)]
+        cotangents = [var for var in operands if var in late and is_float(var.aval)]
+        with as_written(eqn):
+            for var in operands if i >= boundary else ():
+                if (recipe := recipes.pop(var, None)) and cotangents:
+                    if recipe.result not in recalled:
+                        g = max(cotangents, key=lambda var: var.aval.size)
+                        given = [known[x.var] for x in recipe.operands]
+                        traced = jax.make_jaxpr(recipe.evaluate)(*given)
+                        found = recall(known[var], known[g], given, traced)
+                        recalled[recipe.result], known[g] = found
+                    known[var] = recalled[recipe.result]
+            known.update(zip(eqn.outvars, bind(eqn, [*map(read, eqn.invars)], eqn.params)))
+        late.update(eqn.outvars if i >= boundary else ())
+    return [*map(read, jaxpr.outvars)]
