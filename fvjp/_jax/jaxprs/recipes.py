@@ -28,6 +28,8 @@ _MOST_SOURCES = 2
 """Large arrays that a recipe reads: a branch and its residual, or a gate and what it gates."""
 _SMALL_SHARE = 8
 """An operand with this many times fewer entries than the result may be kept for its sake."""
+_SPARED_SHARE = 1 / 4
+"""Of the entries that could be computed again, the most that are kept for being in small arrays."""
 
 Recall = Callable[[Array, Array, list[Array], ClosedJaxpr], tuple[Array, Array]]
 """From a kept array, a cotangent that meets it, and a recipe's operands and jaxpr, to the array and
@@ -47,6 +49,10 @@ class _Value:
     """The outermost program's variable for it, if there is one."""
 
 
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
 def _inner(eqn: JaxprEqn, args: Sequence[Any]) -> tuple[ClosedJaxpr, Sequence[Any]] | None:
     """The program that an equation calls, and its operands."""
     if isinstance(call := call_of(eqn), Traced):
@@ -60,6 +66,10 @@ def _steps(eqn: JaxprEqn) -> float:
         return sum(map(_steps, inner[0].eqns))
     name = eqn.primitive.name
     return 0 if name in _VIEWS else 1 if name in ENTRYWISE else np.inf
+
+
+def _is_entrywise(eqn: JaxprEqn) -> bool:
+    return _steps(eqn) < np.inf
 
 
 class _Graph(Interpreter):
@@ -131,7 +141,7 @@ def _recipes(jaxpr: Any, boundary: int, least_size: int) -> dict[Any, _Recipe]:
     results = [var for eqn in forward for var in eqn.outvars]
     if not all(_is_plain(var.aval) for var in (*inputs, *results)):
         return {}
-    read = {v for eqn in jaxpr.eqns[boundary:] for v in eqn.invars if not isinstance(v, Literal)}
+    read = {var for eqn in jaxpr.eqns[boundary:] for var in _variables(eqn.invars)}
     large = [var for var in results if var in read and var.aval.size >= least_size]
     if not large:
         return {}
@@ -148,34 +158,48 @@ def _recipes(jaxpr: Any, boundary: int, least_size: int) -> dict[Any, _Recipe]:
     return recipes
 
 
+def _least_stored(recipes: dict[Any, _Recipe]) -> int:
+    """The size down to which arrays give most of the gain. Each small one costs a kernel too."""
+    sizes = np.sort([0, *(result.aval.size for result in {r.result for r in recipes.values()})])
+    return sizes[np.searchsorted(sizes.cumsum(), sizes.sum() * _SPARED_SHARE)]
+
+
 def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: int) -> list[Any]:
     """The results of a program whose first `values` results are those of its forward pass.
 
     Each kept array of `least_size` entries or more that has a recipe goes through `recall`.
     """
     jaxpr = closed.jaxpr
-    ends = {var for var in jaxpr.outvars[:values] if not isinstance(var, Literal)}
+    ends = set(_variables(jaxpr.outvars[:values]))
     boundary = max((i + 1 for i, e in enumerate(jaxpr.eqns) if ends & {*e.outvars}), default=0)
     recipes = _recipes(jaxpr, boundary, least_size)
-    known, late = dict(zip(jaxpr.constvars, closed.consts)), set()
-    recalled: dict[_Value, Array] = {}
+    known, least = dict(zip(jaxpr.constvars, closed.consts)), _least_stored(recipes)
+    makers = {var: eqn for eqn in jaxpr.eqns[boundary:] for var in eqn.outvars}
+    copies: dict[_Value, Array] = {}
 
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, Literal) else known[atom]
 
+    def recalled(var: Any, reader: JaxprEqn) -> Array:
+        recipe = recipes[var]
+        cotangents = [v for v in _variables(reader.invars) if v in makers and is_float(v.aval)]
+        g = max(cotangents, key=lambda v: v.aval.size, default=None)
+        # An entrywise reader gets a copy of its own, which XLA fuses into it and never stores.
+        # That would have a cotangent stored, though, which XLA could have fused too.
+        wants_own = g and _is_entrywise(reader) and not _is_entrywise(makers[g])
+        if not (wants_own or (g and recipe.result not in copies and var.aval.size >= least)):
+            return copies.get(recipe.result, known[var])
+        given = [known[x.var] for x in recipe.operands]
+        traced = jax.make_jaxpr(recipe.evaluate)(*given)
+        copy, known[g] = recall(known[var], known[g], given, traced)
+        if not wants_own:
+            copies[recipe.result] = copy
+        return copy
+
     for i, eqn in enumerate(jaxpr.eqns):
-        operands = [var for var in eqn.invars if not isinstance(var, Literal)]
-        cotangents = [var for var in operands if var in late and is_float(var.aval)]
         with as_written(eqn):
-            for var in operands if i >= boundary else ():
-                if (recipe := recipes.pop(var, None)) and cotangents:
-                    if recipe.result not in recalled:
-                        g = max(cotangents, key=lambda var: var.aval.size)
-                        given = [known[x.var] for x in recipe.operands]
-                        traced = jax.make_jaxpr(recipe.evaluate)(*given)
-                        found = recall(known[var], known[g], given, traced)
-                        recalled[recipe.result], known[g] = found
-                    known[var] = recalled[recipe.result]
-            known.update(zip(eqn.outvars, bind(eqn, [*map(read, eqn.invars)], eqn.params)))
-        late.update(eqn.outvars if i >= boundary else ())
+            kept = _variables(eqn.invars) if i >= boundary else []
+            again = {id(var): recalled(var, eqn) for var in kept if var in recipes}
+            args = [again.get(id(atom), read(atom)) for atom in eqn.invars]
+            known.update(zip(eqn.outvars, bind(eqn, args, eqn.params)))
     return [*map(read, jaxpr.outvars)]
