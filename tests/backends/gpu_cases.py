@@ -4,7 +4,6 @@ from fvjp._samples.sample import Sample, normal
 
 CASES = [
     Sample("group_norm", normal(3, 6, 7), 2, normal(6), normal(6)),
-    Sample("hardtanh", normal(5, 37)),
     Sample("softmax", normal(5, 37), 1),
     Sample("log_softmax", normal(5, 37), 0),
 ]

@@ -4,11 +4,14 @@
 results and scratch memory that start as NaN.
 """
 
+from unittest import mock
+
 import jax
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fvjp._backends.native.images import planes
 from fvjp._core.kernel import bodies_of
 from fvjp._samples.sample import KEY, Sample, between, integers, mask, normal
 from tests.backends.comparing import TOLERANCES, assert_agree, forward_and_backward
@@ -49,6 +52,12 @@ def convolutions(draw):
     )
     x, w = normal(draw(BATCH), groups * ins, *sizes), normal(groups * outs, ins, *kernels)
     return Sample(f"conv{rank}d", x, w, None, strides, paddings, dilations, groups)
+
+
+@st.composite
+def pointwise(draw):
+    ins, outs = draw(EDGES), draw(EDGES)
+    return Sample("conv1d", normal(draw(BATCH), ins, draw(EDGES | LONG)), normal(outs, ins, 1))
 
 
 @st.composite
@@ -136,17 +145,25 @@ def sequences(draw):
     )
 
 
+class EveryShape(set):
+    """As if earlier calls had laid all images channels last."""
+
+    def __contains__(self, shape):
+        return True
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "family",
-    [products, convolutions, pools, norms, rows, attention, sequences],
+    [products, convolutions, pointwise, pools, norms, rows, attention, sequences],
     ids=lambda f: f.__name__,
 )
 @settings(max_examples=24)
 @given(data=st.data())
 def test_the_loops_equal_their_formulas(family, dtype, data):
     case, results = data.draw(family()), []
+    laid_out = data.draw(st.sampled_from([set, EveryShape]))
     for platform in ("cpu", None):
-        with bodies_of(platform):
+        with bodies_of(platform), mock.patch.object(planes, "shapes_channels_last", laid_out):
             results.append(jax.jit(forward_and_backward(case, dtype))(case.arrays(dtype)))
     assert_agree(*results, TOLERANCES[dtype], repr(case))

@@ -16,6 +16,7 @@ from fvjp._backends.native.runtime import (
     TILE_ROWS,
     TILE_VECTORS,
     Buffer,
+    Task,
     add_outer,
     as_words,
     blocks,
@@ -24,6 +25,7 @@ from fvjp._backends.native.runtime import (
     load_words,
     per_word,
     prefetch,
+    share,
     store,
     store_tile,
     transpose_block,
@@ -79,6 +81,13 @@ _WORDS_AHEAD = 8
 def _prefetch_word(source: Buffer, word: int, first: int, count: int, packed: Buffer) -> None:
     for row in range(word * per_word(packed), (word + 1) * per_word(packed)):
         prefetch(source, row * source.shape[1] + first, count)
+
+
+@compiled
+def prefetch_share(part: Task, rows: Buffer, first: int, count: int) -> None:
+    """Has a part of the next block fetched beside each tile's product, which hides the wait."""
+    for row in range(*share(part, len(rows))):
+        prefetch(rows, row * rows.shape[1] + first, count)
 
 
 @compiled
@@ -170,6 +179,23 @@ def multiply_columns(tile: Any, packed: Buffer, row: int, panel: Buffer) -> Any:
     return tile
 
 
+@_for_any_width
+def multiply_at(tile: Any, words: Buffer, offsets: Buffer, places: Buffer, panel: Buffer) -> Any:
+    """The left factor is `words[offsets[i] + places[k]]`. Past the last row it is that again."""
+    panel, last = viewed(panel, len(panel), PANEL), len(offsets) - 1
+    rows = (
+        words[offsets[0] :],
+        words[offsets[min(1, last)] :],
+        words[offsets[min(2, last)] :],
+        words[offsets[min(3, last)] :],
+        words[offsets[min(4, last)] :],
+        words[offsets[min(5, last)] :],
+    )
+    for k in range(len(places)):
+        tile = add_outer(tile, rows, places[k], panel[k])
+    return tile
+
+
 _WORDS_AT_ONCE = 128
 """Of a panel, which then stay in the first cache for all the rows."""
 
@@ -200,6 +226,12 @@ class Pixels(NamedTuple):
 def entries_of(pixels: Pixels, pixel: int) -> Buffer:
     start = pixels.start + max(pixel, 0) * pixels.stride
     return pixels.zeros if pixel < 0 else pixels.flat[start : start + len(pixels.zeros)]
+
+
+@compiled
+def prefetch_pixels(pixels: Pixels, some: Buffer, count: int) -> None:
+    for i in range(len(some)):
+        prefetch(pixels.flat, pixels.start + some[i] * pixels.stride, count)
 
 
 @_for_any_width

@@ -19,6 +19,7 @@ from fvjp._backends.native.multiplying import (
     pack_columns,
     pack_left,
     pack_rows,
+    prefetch_share,
     rounded_up,
     staggered,
     strip,
@@ -53,6 +54,9 @@ _TASKS = 16
 
 _LONGEST_RUN = 768
 """Words that a tile goes through at once. The left factor's rows then stay in the first cache."""
+
+_STREAMS_AFTER = 256
+"""Entries of a row, by which a processor has begun to fetch the rest by itself."""
 
 _FEWEST_ROWS = 4
 """In float32, XLA multiplies fewer by the right factor in less time than it takes to pack it."""
@@ -101,7 +105,7 @@ def plan_product(batch: int, m: int, n: int, k: int, per_word: int, left_by_rows
     return Plan(left_by_rows, False, rows, columns, depth * per_word, parts)
 
 
-@native(a="batch a_rows a_columns", b="batch b_rows b_columns", bias="n", c="batch parts m n")
+@native(a="batch_or_1 a_rows a_columns", b="batch b_rows b_columns", bias="n", c="parts batch m n")
 def _multiply(
     task: Task,
     a: Buffer,
@@ -120,43 +124,48 @@ def _multiply(
     batch, part = divmod(rest, plan.parts)
     top, column = down * plan.rows, across * plan.columns
     height, width = min(plan.rows, m - top), min(plan.columns, n - column)
+    own_a, own_b, own_c = a[batch % len(a)], b[batch], c[part, batch][top : top + height]
     first, last = share(Task(part, plan.parts), blocks(k, plan.depth))
+    strips, per_strip = blocks(height, TILE_ROWS), blocks(width, PANEL)
     for run in range(first, last):
         start, stop = run * plan.depth, min((run + 1) * plan.depth, k)
         count = blocks(stop - start, per_word(panels))
         if plan.right_by_rows:
-            pack_rows(b[batch][start:stop], column, width, panels)
+            pack_rows(own_b[start:stop], column, width, panels)
         else:
-            pack_columns(
-                as_words(b[batch][column : column + width]),
-                start // per_word(panels),
-                count,
-                panels,
-            )
+            columns = as_words(own_b[column : column + width])
+            pack_columns(columns, start // per_word(panels), count, panels)
         if not plan.left_by_rows:
-            pack_left(a[batch][start:stop], top, height, left)
+            pack_left(own_a[start:stop], top, height, left)
         for i in range(0, height, TILE_ROWS):
-            tiles = sums[i:] if last - first > 1 else sums
-            rows = strip(
-                a[batch], top + i if plan.left_by_rows else 0, start if plan.left_by_rows else 0
-            )
+            tiles, targets = sums[i:] if last - first > 1 else sums, own_c[i : i + TILE_ROWS]
+            rows = strip(own_a, top + i, start) if plan.left_by_rows else strip(own_a, 0, 0)
             for j in range(0, width, PANEL):
-                panel = panels[j // PANEL][:count]
+                panel, here = panels[j // PANEL][:count], Task(j // PANEL, per_strip)
+                tile = Task(i // TILE_ROWS * per_strip + here.number, strips * per_strip)
+                if run == last - 1:
+                    prefetch_share(Task(0, 1), targets, column + j, min(width - j, PANEL))
+                elif plan.right_by_rows:
+                    prefetch_share(tile, own_b[stop : stop + plan.depth], column, width)
                 if plan.left_by_rows:
+                    following = own_a[min(top + i + TILE_ROWS, m) :][:TILE_ROWS]
+                    prefetch_share(here, following, start, min(stop - start, _STREAMS_AFTER))
                     multiply_rows(tiles, j, width - j, run == first, rows, panel)
                 else:
+                    prefetch_share(tile, own_a[stop : stop + plan.depth], top, height)
                     multiply_columns(tiles, j, width - j, run == first, left, i, panel)
-            if run == last - 1:
-                for row in range(min(TILE_ROWS, height - i)):
-                    target = c[batch, part, top + i + row]
-                    for j in range(0, width, LANES):
-                        store(target, column + j, load(tiles[row], j) + load(bias, column + j))
+            for row in range(len(targets) if run == last - 1 else 0):
+                for j in range(0, width, LANES):
+                    store(targets[row], column + j, load(tiles[row], j) + load(bias, column + j))
 
 
 def multiply(
     a: Array, b: Array, bias: Array | None, left_by_rows: bool, right_by_rows: bool, dtype: DType
 ) -> Array:
-    """`a` is `[batch, m, k]` by rows, or else `[batch, k, m]`. `b` is `[batch, k, n]` by rows."""
+    """`a` is `[batch, m, k]` by rows, or else `[batch, k, m]`. `b` is `[batch, k, n]` by rows.
+
+    The whole batch may share one `a`.
+    """
     (m, k), n = a.shape[1:][:: 1 if left_by_rows else -1], b.shape[2 if right_by_rows else 1]
     a, b, pair = (
         a.astype(factor_dtype(a.dtype)),
@@ -169,22 +178,40 @@ def multiply(
             jnp.pad(x, ((0, 0), (0, 0), (0, 1))) if is_last else x
             for x, is_last in ((a, left_by_rows), (b, not right_by_rows))
         )
-    plan = plan_product(len(a), m, n, k, pair, left_by_rows)._replace(right_by_rows=right_by_rows)
+    plan = plan_product(len(b), m, n, k, pair, left_by_rows)._replace(right_by_rows=right_by_rows)
     word, depth, is_split = word_dtype(a.dtype), plan.depth // pair, plan.parts > 1
     found = _multiply(
         a,
         b,
         jnp.zeros(n, a.dtype) if bias is None or is_split else bias,
-        Result((len(a), plan.parts, m, n), np.float32 if is_split else dtype),
+        Result((plan.parts, len(b), m, n), np.float32 if is_split else dtype),
         Scratch((0 if left_by_rows else depth, staggered(plan.rows)), word),
         Scratch((plan.columns // PANEL, depth, PANEL), word),
         Scratch((plan.rows if k > plan.depth else TILE_ROWS, plan.columns + LANES)),
         plan,
-        tasks=len(a) * plan.parts * ceiling(m, plan.rows) * ceiling(n, plan.columns),
+        tasks=len(b) * plan.parts * ceiling(m, plan.rows) * ceiling(n, plan.columns),
     )
-    if not is_split:
-        return found[:, 0]
-    return (found.sum(1) if bias is None else found.sum(1) + bias).astype(dtype)
+    if bias is None or not is_split:
+        return added_up(found, dtype)
+    return (added_up(found, np.float32) + bias).astype(dtype)
+
+
+@native(parts="parts n", sums="n")
+def _add_up(task: Task, parts: Buffer, sums: Buffer) -> None:
+    for vector in range(*share(task, blocks(len(sums), LANES))):
+        whole = floats(0)
+        for part in range(len(parts)):
+            whole += load(parts[part], vector * LANES)
+        store(sums, vector * LANES, whole)
+
+
+def added_up(parts: Array, dtype: DType) -> Array:
+    """The sum over the first dim. XLA's own is several times slower, and has to be compiled."""
+    if len(parts) == 1:
+        return parts[0].astype(dtype)
+    flat = parts.reshape(len(parts), -1)
+    sums, tasks = Result(flat.shape[1:], dtype), tasks_for(flat.size, flat.shape[1] // LANES)
+    return _add_up(flat, sums, tasks=tasks).reshape(parts.shape[1:])
 
 
 def _as_matrices(x: Array, inner: Shape, batch: Shape) -> tuple[Array, bool, Shape]:
@@ -225,4 +252,4 @@ def _sum_rows(task: Task, g: Buffer, parts: Buffer) -> None:
 def sum_of_rows(g: Array) -> Array:
     rows = g.reshape(-1, g.shape[-1])
     tasks = tasks_for(g.size, len(rows), _TASKS)
-    return _sum_rows(rows, Result((tasks, g.shape[-1])), tasks=tasks).sum(0)
+    return added_up(_sum_rows(rows, Result((tasks, g.shape[-1])), tasks=tasks), np.float32)

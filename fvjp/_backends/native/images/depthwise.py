@@ -5,16 +5,27 @@ vectors. There each tap is a fixed offset, and no read needs a check.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from fvjp._backends.native.functions import fill
+from fvjp._backends.native.images.planes import (
+    are_planes,
+    first_plane,
+    flat_planes,
+    from_pixels,
+    rooms_for,
+    share_of_planes,
+    to_pixels,
+    to_planes,
+)
 from fvjp._backends.native.images.windows import (
     Sweep,
     Triple,
 )
+from fvjp._backends.native.products import added_up
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -30,12 +41,17 @@ from fvjp._backends.native.runtime import (
     tasks_for,
     viewed,
 )
+from fvjp._core import Shape
+from fvjp._jax import channels_last
 
 _PATCH = 448
 """Positions in a patch, whose plane then stays in the first cache."""
 
 _AT_ONCE = 8
 """Positions that share each load of a weight. Their sums hide the latency of a multiplication."""
+
+_MOST_PARTS = 16
+"""That a filter's gradient is summed in."""
 
 
 class Patches(NamedTuple):
@@ -125,19 +141,19 @@ def _weigh(
         store(found[i], 0, each)
 
 
-@native(x="batch a b c channels", w="taps channels", y="batch d e f channels")
-def _apply(
+@compiled
+def _weigh_images(
     task: Task,
     x: Buffer,
     w: Buffer,
+    first: int,
     y: Buffer,
     sweep: Sweep,
     patches: Patches,
-    offsets: Buffer,
-    plane: Buffer,
-    weights: Buffer,
-    line: Buffer,
+    work: Any,
 ) -> None:
+    """The channels of `x` are those of `w` from `first` on."""
+    offsets, plane, weights, line = work
     plane, weights, line = (
         viewed(plane, len(plane), LANES),
         viewed(weights, len(w), LANES),
@@ -148,10 +164,10 @@ def _apply(
     count = len(x) * patches.across[0] * patches.across[1] * patches.across[2]
     for number in range(*share(task, count)):
         image, corner = _corner(number, patches)
-        for channel in range(0, w.shape[1], LANES):
+        for channel in range(0, min(x.shape[4], w.shape[1] - first), LANES):
             _fill_plane(x[image], channel, corner, sweep, patches, plane)
             for tap in range(len(w)):
-                store(weights[tap], 0, load(w[tap], channel))
+                store(weights[tap], 0, load(w[tap], first + channel))
             for phase in range(len(offsets)):
                 starts, lengths = sweep.phases[phase, 0], sweep.phases[phase, 1]
                 taps, places = offsets[phase][: sweep.phases[phase, 2, 0]], sweep.taps[phase, 3]
@@ -171,29 +187,28 @@ def _apply(
                             )
 
 
-@native(x="batch a b c channels", g="batch d e f channels", parts="tasks taps channels")
-def _filter_gradient(
+@compiled
+def _add_gradient(
     task: Task,
     x: Buffer,
     g: Buffer,
-    parts: Buffer,
+    first: int,
+    dw: Buffer,
     sweep: Sweep,
     patches: Patches,
-    offsets: Buffer,
-    plane: Buffer,
-    cotangents: Buffer,
-    places: Buffer,
+    work: Any,
 ) -> None:
+    """The channels of `x` are those of `dw` from `first` on."""
+    offsets, plane, cotangents, places = work
     plane, cotangents = viewed(plane, len(plane), LANES), viewed(cotangents, len(cotangents), LANES)
     (_, height, width), (step_z, step_y, step_x) = patches.plane, sweep.steps
-    dw, taps = parts[task.number], offsets[0]
+    taps = offsets[0]
     _find_offsets(sweep, patches, offsets)
-    fill(viewed(dw), 0.0)
     for number in range(
         *share(task, len(x) * patches.across[0] * patches.across[1] * patches.across[2])
     ):
         image, (z, y, left) = _corner(number, patches)
-        for channel in range(0, dw.shape[1], LANES):
+        for channel in range(0, min(x.shape[4], dw.shape[1] - first), LANES):
             _fill_plane(x[image], channel, (z, y, left), sweep, patches, plane)
             count = 0
             for a in range(min(patches.positions[0], g.shape[1] - z)):
@@ -222,49 +237,87 @@ def _filter_gradient(
                     s4 += each * load(p4[place], 0)
                 for tap, each in enumerate((s0, s1, s2, s3, s4), t):
                     if tap <= last:
-                        store(dw[tap], channel, load(dw[tap], channel) + each)
+                        store(dw[tap], first + channel, load(dw[tap], first + channel) + each)
 
 
-def _setting(x: Array, sweep: Sweep) -> tuple[Array, Patches, Scratch, Scratch, int]:
-    patches = _patches_of(sweep)
+@compiled
+def _as_images(pixels: Buffer, sizes: Triple) -> Buffer:
+    batch = len(pixels) // (sizes[0] * sizes[1] * sizes[2])
+    return viewed(pixels, batch, sizes[0], sizes[1], sizes[2], pixels.shape[1])
+
+
+@native(x="batch a b c channels", w="taps channels", y="batch d e f channels")
+def _apply(task: Task, x: Buffer, w: Buffer, y: Buffer, how: Any) -> None:
+    _weigh_images(task, x, w, 0, y, *how)
+
+
+@native(x="batch channels pixels", w="taps channels", y="batch channels positions")
+def _apply_to_planes(task: Task, x: Buffer, w: Buffer, y: Buffer, how: Any, rooms: Any) -> None:
+    source, target = _as_images(rooms[0], how[0].source), _as_images(rooms[1], how[0].target)
+    for number in share_of_planes(task, x, rooms[0]):
+        image, channel = first_plane(number, x, rooms[0])
+        to_pixels(x, image, channel, rooms[0])
+        _weigh_images(Task(0, 1), source, w, channel, target, *how)
+        to_planes(rooms[1], y, image, channel)
+
+
+@native(x="batch a b c channels", g="batch d e f channels", parts="tasks taps channels")
+def _filter_gradient(task: Task, x: Buffer, g: Buffer, parts: Buffer, how: Any) -> None:
+    fill(viewed(parts[task.number]), 0.0)
+    _add_gradient(task, x, g, 0, parts[task.number], *how)
+
+
+@native(x="batch channels pixels", g="batch channels positions", parts="tasks taps channels")
+def _filter_gradient_of_planes(
+    task: Task, x: Buffer, g: Buffer, parts: Buffer, how: Any, rooms: Any
+) -> None:
+    fill(viewed(parts[task.number]), 0.0)
+    source, target = _as_images(rooms[0], how[0].source), _as_images(rooms[1], how[0].target)
+    for number in share_of_planes(task, x, rooms[0]):
+        image, channel = first_plane(number, x, rooms[0])
+        to_pixels(x, image, channel, rooms[0])
+        to_pixels(g, image, channel, rooms[1])
+        _add_gradient(Task(0, 1), source, target, channel, parts[task.number], *how)
+
+
+def _how(sweep: Sweep, patches: Patches, *more: Scratch) -> tuple[Sweep, Patches, Any]:
     offsets = Scratch(sweep.taps.shape[::2], np.int32)
-    images = x.reshape(len(x), *sweep.source, -1)
-    return (
-        images,
-        patches,
-        offsets,
-        Scratch((math.prod(patches.plane), LANES)),
-        len(x) * math.prod(patches.across),
-    )
+    return sweep, patches, (offsets, Scratch((math.prod(patches.plane), LANES)), *more)
 
 
-def apply(x: Array, w: Array, sweep: Sweep) -> Array:
-    """For `x` channels last, and `w` as PyTorch has it."""
-    images, patches, offsets, plane, count = _setting(x, sweep)
-    weights = w.reshape(len(w), -1).T
-    y = Result((len(x), *sweep.target, len(w)), x.dtype)
-    scratch = Scratch((len(weights), LANES)), Scratch((patches.positions[2] + _AT_ONCE, LANES))
-    return _apply(
-        images,
-        weights,
-        y,
-        sweep,
-        patches,
-        offsets,
-        plane,
-        *scratch,
-        tasks=tasks_for(4 * x.size, count),
-    )
+def _pixels(x: Array, sizes: Triple) -> Array:
+    return channels_last(x).reshape(len(x), *sizes, -1)
+
+
+def _tasks(x: Array, patches: Patches) -> int:
+    return tasks_for(4 * x.size, len(x) * math.prod(patches.across))
+
+
+def apply(x: Array, w: Array, sweep: Sweep, shape: Shape) -> Array:
+    """The result has this `shape`."""
+    patches, weights = _patches_of(sweep), w.reshape(len(w), -1).T
+    line = Scratch((patches.positions[2] + _AT_ONCE, LANES))
+    how = _how(sweep, patches, Scratch((len(weights), LANES)), line)
+    if are_planes(x.shape, shape):
+        y = Result((*shape[:2], math.prod(shape[2:])), x.dtype)
+        rooms, tasks = rooms_for(x.shape, shape)
+        return _apply_to_planes(flat_planes(x), weights, y, how, rooms, tasks=tasks).reshape(shape)
+    y, tasks = Result((len(x), *sweep.target, len(w)), x.dtype), _tasks(x, patches)
+    return from_pixels(_apply(_pixels(x, sweep.source), weights, y, how, tasks=tasks), shape)
 
 
 def filter_gradient(x: Array, g: Array, sweep: Sweep) -> Array:
-    """`[channels, taps]`, for `x` and `g` channels last."""
-    images, patches, offsets, plane, count = _setting(x, sweep)
-    tasks, positions = tasks_for(4 * x.size, count, 16), math.prod(patches.positions)
-    parts = Result((tasks, sweep.taps.shape[2], x.shape[-1]))
-    scratch = Scratch((positions, LANES)), Scratch((positions,), np.int32)
-    cotangents = g.reshape(len(g), *sweep.target, -1)
-    parts = _filter_gradient(
-        images, cotangents, parts, sweep, patches, offsets, plane, *scratch, tasks=tasks
-    )
-    return parts.sum(0).T.astype(g.dtype)
+    """`[channels, taps]`."""
+    patches, (rooms, tasks) = _patches_of(sweep), rooms_for(x.shape, g.shape)
+    positions, in_planes = math.prod(patches.positions), are_planes(x.shape, g.shape)
+    how = _how(sweep, patches, Scratch((positions, LANES)), Scratch((positions,), np.int32))
+    tasks = min(tasks if in_planes else _tasks(x, patches), _MOST_PARTS)
+    parts = Result((tasks, sweep.taps.shape[2], x.shape[1]))
+    if in_planes:
+        found = _filter_gradient_of_planes(
+            *map(flat_planes, (x, g)), parts, how, rooms, tasks=tasks
+        )
+    else:
+        images = _pixels(x, sweep.source), _pixels(g, sweep.target)
+        found = _filter_gradient(*images, parts, how, tasks=tasks)
+    return added_up(found, g.dtype).T

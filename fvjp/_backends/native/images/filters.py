@@ -15,8 +15,6 @@ from fvjp._backends.native.runtime import (
     Scratch,
     Task,
     blocks,
-    floats,
-    load,
     load_words,
     native,
     per_word,
@@ -27,7 +25,6 @@ from fvjp._backends.native.runtime import (
     transpose_block,
     viewed,
 )
-from fvjp._core import DType
 
 _CHANNELS_AT_ONCE = 32
 """Of a panel's, that one task transposes. With nine taps they stay in the second cache."""
@@ -93,33 +90,3 @@ def packed(w: Array, transposed: bool) -> Array:
     tasks = groups * shape[1] * ceiling(channels, _CHANNELS_AT_ONCE)
     turned = Scratch((min(_CHANNELS_AT_ONCE, channels) * taps, PANEL))
     return _pack(w.reshape(groups, outputs, -1), panels, turned, tasks=tasks)
-
-
-@native(sums="groups parts taps channels outputs", w="groups outputs entries")
-def _unpack(task: Task, sums: Buffer, w: Buffer, ordered: Buffer) -> None:
-    _, parts, taps, channels, outputs = sums.shape
-    rest, chunk = divmod(task.number, blocks(channels, _CHANNELS_AT_ONCE))
-    group, panel = divmod(rest, blocks(outputs, PANEL))
-    first, last = chunk * _CHANNELS_AT_ONCE, min((chunk + 1) * _CHANNELS_AT_ONCE, channels)
-    filters = w[group][panel * PANEL : (panel + 1) * PANEL]
-    for tap in range(taps):
-        for c in range(first, last):
-            for o in range(0, len(filters), LANES):
-                whole = floats(0)
-                for part in range(parts):
-                    whole += load(sums[group, part, tap, c], panel * PANEL + o)
-                store(ordered[(c - first) * taps + tap], o, whole)
-    for o in range(0, len(filters), LANES):
-        for i in range(0, (last - first) * taps, LANES):
-            transpose_block(ordered[i:], o, filters[o:], first * taps + i)
-
-
-def unpacked(sums: Array, dtype: DType) -> Array:
-    """Adds `[groups, parts, taps, channels, outputs]` up as `[groups, outputs, entries]`."""
-    groups, _, taps, channels, outputs = sums.shape
-    return _unpack(
-        sums,
-        Result((groups, outputs, channels * taps), dtype),
-        Scratch((min(_CHANNELS_AT_ONCE, channels) * taps, PANEL)),
-        tasks=groups * ceiling(outputs, PANEL) * ceiling(channels, _CHANNELS_AT_ONCE),
-    )

@@ -1,4 +1,4 @@
-"""Max pools over small windows, channels last."""
+"""Max pools over small windows."""
 
 import math
 from typing import Any
@@ -6,6 +6,16 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from fvjp._backends.native.images.planes import (
+    are_planes,
+    first_plane,
+    flat_planes,
+    from_pixels,
+    rooms_for,
+    share_of_planes,
+    to_pixels,
+    to_planes,
+)
 from fvjp._backends.native.images.windows import (
     Sweep,
     is_addressable,
@@ -18,8 +28,10 @@ from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
     Result,
+    Scratch,
     Task,
     blocks,
+    compiled,
     floats,
     integers,
     load,
@@ -30,16 +42,15 @@ from fvjp._backends.native.runtime import (
     where,
 )
 from fvjp._core import Shape
-from fvjp._core.kernel import shapes_channels_last
-from fvjp._jax import channels_first, channels_last
+from fvjp._jax import channels_last
 from fvjp._ops.spatial.windows import Window, counts, sizes
 
 _POSITIONS = 128
 """That are located at a time."""
 
 
-@native(x="pixels channels", y="positions channels", places="positions channels")
-def _max_pool(
+@compiled
+def _pool_pixels(
     task: Task, x: Buffer, y: Buffer, places: Buffer, sweep: Sweep, table: Buffer, batch: int
 ) -> None:
     for block in range(*share(task, blocks(len(y), _POSITIONS))):
@@ -59,18 +70,12 @@ def _max_pool(
                 store(places[targets[i]], c, place)
 
 
-@native(g="positions channels", places="positions channels", dx="pixels channels")
-def _unpool(
-    task: Task,
-    g: Buffer,
-    places: Buffer,
-    dx: Buffer,
-    sweep: Sweep,
-    table: Buffer,
-    batch: int,
-    count: int,
+@compiled
+def _unpool_pixels(
+    task: Task, g: Buffer, places: Buffer, dx: Buffer, sweep: Sweep, table: Buffer, batch: int
 ) -> None:
-    for block in range(*share(task, blocks(count, _POSITIONS))):
+    most = sweep.phases[0, 1]
+    for block in range(*share(task, blocks(batch * most[0] * most[1] * most[2], _POSITIONS))):
         for phase in range(len(sweep.phases)):
             targets, reads = locate(sweep, phase, batch, block * _POSITIONS, _POSITIONS, table)
             taps = sweep.taps[phase, 3]
@@ -80,44 +85,81 @@ def _unpool(
                     for t in range(len(reads)):
                         window = reads[t, i]
                         if window >= 0:
-                            whole += where(
-                                load(places[window], c) == taps[t], load(g[window], c), 0
-                            )
+                            has_won = load(places[window], c) == taps[t]
+                            whole += where(has_won, load(g[window], c), 0)
                     store(dx[targets[i]], c, whole)
+
+
+_max_pool = native(x="pixels channels", y="positions channels", places="positions channels")(
+    _pool_pixels
+)
+_unpool = native(g="positions channels", places="positions channels", dx="pixels channels")(
+    _unpool_pixels
+)
+
+
+@native(x="batch channels pixels", y="batch channels positions", places="batch channels positions")
+def _max_pool_planes(
+    task: Task, x: Buffer, y: Buffer, places: Buffer, sweep: Sweep, table: Buffer, rooms: Any
+) -> None:
+    for number in share_of_planes(task, x, rooms[0]):
+        image, channel = first_plane(number, x, rooms[0])
+        to_pixels(x, image, channel, rooms[0])
+        _pool_pixels(Task(0, 1), rooms[0], rooms[1], rooms[2], sweep, table, 1)
+        to_planes(rooms[1], y, image, channel)
+        to_planes(rooms[2], places, image, channel)
+
+
+@native(g="batch channels positions", places="batch channels positions", dx="batch channels pixels")
+def _unpool_planes(
+    task: Task, g: Buffer, places: Buffer, dx: Buffer, sweep: Sweep, table: Buffer, rooms: Any
+) -> None:
+    for number in share_of_planes(task, g, rooms[0]):
+        image, channel = first_plane(number, g, rooms[0])
+        to_pixels(g, image, channel, rooms[1])
+        to_pixels(places, image, channel, rooms[2])
+        _unpool_pixels(Task(0, 1), rooms[1], rooms[2], rooms[0], sweep, table, 1)
+        to_planes(rooms[0], dx, image, channel)
+
+
+def _rooms(whole: Shape, pooled: Shape) -> tuple[tuple[Scratch, ...], int]:
+    """For the images, the maxima and their places."""
+    rooms, tasks = rooms_for(whole, pooled)
+    return (*rooms, Scratch(rooms[1].shape, np.int32)), tasks
 
 
 def _pixels(x: Array) -> Array:
     return channels_last(x).reshape(-1, x.shape[1])
 
 
-def _images(pixels: Array, sizes: Shape) -> Array:
-    shapes_channels_last().add((len(pixels) // math.prod(sizes), pixels.shape[1], *sizes))
-    return channels_first(pixels.reshape(-1, *sizes, pixels.shape[1]))
-
-
 def max_pool_forward(x: Array, *, window: Window) -> Any:
     if not is_addressable(len(x), window):
         return NotImplemented
-    sweep, shape = sweep_of(window), (len(x) * math.prod(counts(window)), x.shape[1])
-    results, table = (Result(shape, x.dtype), Result(shape, np.int8)), table_for(sweep, _POSITIONS)
-    tasks = tasks_for(x.size, -(-shape[0] // _POSITIONS))
-    found = _max_pool(_pixels(x), *results, sweep, table, len(x), tasks=tasks)
-    return [_images(y, counts(window)) for y in found]
+    (batch, channels, *_), positions = x.shape, math.prod(counts(window))
+    sweep, shape = sweep_of(window), (batch, channels, *counts(window))
+    table, dtypes = table_for(sweep, _POSITIONS), (x.dtype, np.int8)
+    if are_planes(x.shape):
+        results = [Result((batch, channels, positions), dtype) for dtype in dtypes]
+        rooms, tasks = _rooms(x.shape, shape)
+        found = _max_pool_planes(flat_planes(x), *results, sweep, table, rooms, tasks=tasks)
+        return [y.reshape(shape) for y in found]
+    results = [Result((batch * positions, channels), dtype) for dtype in dtypes]
+    tasks = tasks_for(x.size, -(-batch * positions // _POSITIONS))
+    found = _max_pool(_pixels(x), *results, sweep, table, batch, tasks=tasks)
+    return [from_pixels(y, shape) for y in found]
 
 
 def unpool(g: Array, place: Array, *, window: Window) -> Any:
     if not is_addressable(len(g), window):
         return NotImplemented
-    sweep = sweep_of(window, transposed=True)
-    dx, count = (
-        Result((len(g) * math.prod(sizes(window)), g.shape[1]), g.dtype),
-        len(g) * positions_in(sweep),
-    )
-    tasks, table = (
-        tasks_for(math.prod(dx.shape), -(-count // _POSITIONS)),
-        table_for(sweep, _POSITIONS),
-    )
-    return _images(
-        _unpool(_pixels(g), _pixels(place), dx, sweep, table, len(g), count, tasks=tasks),
-        sizes(window),
-    )
+    (batch, channels, *_), pixels = g.shape, math.prod(sizes(window))
+    sweep, shape = sweep_of(window, transposed=True), (batch, channels, *sizes(window))
+    table = table_for(sweep, _POSITIONS)
+    if are_planes(shape):
+        dx, (rooms, tasks) = Result((batch, channels, pixels), g.dtype), _rooms(shape, g.shape)
+        found = _unpool_planes(*map(flat_planes, (g, place)), dx, sweep, table, rooms, tasks=tasks)
+        return found.reshape(shape)
+    dx = Result((batch * pixels, channels), g.dtype)
+    tasks = tasks_for(math.prod(shape), -(-batch * positions_in(sweep) // _POSITIONS))
+    found = _unpool(_pixels(g), _pixels(place), dx, sweep, table, batch, tasks=tasks)
+    return from_pixels(found, shape)

@@ -113,19 +113,25 @@ def locate(
     rest, x = divmod(first, lengths[2])
     rest, y = divmod(rest, lengths[1])
     image, z = divmod(rest, lengths[0])
-    for i in range(count):
-        table[0, i], table[1, i], table[2, i] = z * step_z, y * step_y, x * step_x
-        table[_IMAGE, i] = image * depth
+    i = 0
+    while i < count:
+        # A line at a time. What a vector holds past its end, the next line overwrites.
         plane = image * sweep.target[0] + z * sweep.strides[0] + starts[0]
         line = plane * sweep.target[1] + y * sweep.strides[1] + starts[1]
-        table[_TARGET, i] = line * sweep.target[2] + x * sweep.strides[2] + starts[2]
-        x += 1
-        if x == lengths[2]:
-            x, y = 0, y + 1
-            if y == lengths[1]:
-                y, z = 0, z + 1
-                if z == lengths[0]:
-                    z, image = 0, image + 1
+        for j in range(0, min(lengths[2] - x, count - i), LANES):
+            xs = lanes() + (x + j)
+            store(table[0], i + j, z * step_z)
+            store(table[1], i + j, y * step_y)
+            store(table[2], i + j, xs * step_x)
+            store(table[_IMAGE], i + j, image * depth)
+            store(
+                table[_TARGET], i + j, xs * sweep.strides[2] + (line * sweep.target[2] + starts[2])
+            )
+        i, x, y = i + lengths[2] - x, 0, y + 1
+        if y == lengths[1]:
+            y, z = 0, z + 1
+            if z == lengths[0]:
+                z, image = 0, image + 1
     offsets = sweep.taps[phase]
     reads = table[_ROWS_BEFORE_READS : _ROWS_BEFORE_READS + sweep.phases[phase, 2, 0]]
     for i in range(0, table.shape[1], LANES):

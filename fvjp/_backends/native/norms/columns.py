@@ -10,6 +10,7 @@ from fvjp._backends.cpu.fusion import unshared
 from fvjp._backends.native.functions import fill
 from fvjp._backends.native.norms.channels import Channels
 from fvjp._backends.native.norms.moments import MOST_PARTS, record, statistics_for
+from fvjp._backends.native.products import added_up
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -66,13 +67,15 @@ def _column_statistics(task: Task, x: Buffer, parts: Buffer, found: Statistics, 
         record(found, group, origin, shift / inner, square / inner, eps)
 
 
-@native(g="examples rows n", x="examples rows n", found="examples n", parts="examples parts two n")
+@native(g="examples rows n", x="examples rows n", found="examples n", parts="parts two examples n")
 def _column_products(task: Task, g: Buffer, x: Buffer, found: Statistics, parts: Buffer) -> None:
     """Each column's `Σ g·normal` and `Σ g`."""
-    example, part = divmod(task.number, parts.shape[1])
-    rows, cotangents, sums = x[example], g[example], parts[example, part]
-    first, last = share(Task(part, parts.shape[1]), len(rows))
-    fill(viewed(sums), 0.0)
+    example, part = divmod(task.number, len(parts))
+    rows, cotangents = x[example], g[example]
+    sums = parts[part, 0, example], parts[part, 1, example]
+    first, last = share(Task(part, len(parts)), len(rows))
+    fill(sums[0], 0.0)
+    fill(sums[1], 0.0)
     for start in range(first, last, _ROWS_AT_ONCE):
         for i in range(0, rows.shape[1], LANES):
             pivot, rest = load(found.pivot[example], i), load(found.rest[example], i)
@@ -108,9 +111,9 @@ def backward(
     cotangents, x = channels.as_columns(g), channels.as_columns(x)
     (examples, rows, n), parts = x.shape, _parts_of(x)
     found = Statistics(*map(channels.per_column, found))
-    by_column, room = Statistics(*(each[:, 0] for each in found)), Result((examples, parts, 2, n))
+    by_column, room = Statistics(*(each[:, 0] for each in found)), Result((parts, 2, examples, n))
     sums = _column_products(cotangents, x, by_column, room, tasks=examples * parts)
-    sums = sums.sum(1).swapaxes(0, 1)
+    sums = added_up(sums, np.float32)
     means = (sums.reshape(2, examples, *gain.shape) * gain).sum(-1) / (rows * channels.inner)
     along, mean = map(channels.per_column, means)
     x, pivot, rest, scale = unshared("backward", x, *found[:3])

@@ -11,6 +11,7 @@ from fvjp._backends.native.norms.moments import (
     record,
     statistics_for,
 )
+from fvjp._backends.native.products import added_up
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -101,4 +102,4 @@ def backward(
     tasks = tasks_for(x.size, len(x), MOST_PARTS)
     parts = Result((tasks, 2, len(gain)))
     dx, sums = _rows_backward(g, x, found, gain, like(x), parts, centre, tasks=tasks)
-    return dx, sums.sum(0)
+    return dx, added_up(sums, np.float32)
