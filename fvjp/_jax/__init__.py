@@ -4,6 +4,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from fvjp._jax.closures import closure_converted
 from fvjp._jax.convolution import convolve
+from fvjp._jax.jaxprs.passes import with_late_reads
 from fvjp._jax.jaxprs.recipes import run_recalling
 from fvjp._jax.layouts import ChannelsLast, channels_first, channels_last
 from fvjp._jax.marks import Marks, Place
@@ -72,5 +73,6 @@ __all__ = [
     "unknown_tracer",
     "vary_together",
     "with_automatic_sharding",
+    "with_late_reads",
     "zeros_of",
 ]

@@ -11,7 +11,7 @@ from jax import Array
 
 from fvjp._core import DType, is_inexact
 from fvjp._core.faults import with_faults
-from fvjp._core.fusing import fused_update
+from fvjp._core.fusing import fused_update, with_signals
 from fvjp._transforms.derivatives import unboxed
 from fvjp._transforms.settings import put_back, taken_out, untrained_paths
 from fvjp.train.accumulation import InParts, Whole
@@ -72,7 +72,14 @@ def train_step(
         objective = Objective(loss, has_aux, untrained, frozen, dtype, scale if is_scaled else None)
         at = evaluator(objective, Inputs(state.model_state, drawn, batch))
 
-        ((value, (model_state, aux)), grads), failed = _nan_at_fault(at.value_and_grad, trained)
+        def differentiated(trained: Any) -> tuple[Any, Any]:
+            (outputs, grads), failed = _nan_at_fault(at.value_and_grad, trained)
+            return outputs, (grads, failed)
+
+        found, signals = (
+            with_signals(differentiated, trained) if donate else (differentiated(trained), None)
+        )
+        (value, (model_state, aux)), (grads, failed) = found
         extras = extra_arguments(
             state.opt_state,
             unboxed(value),
@@ -94,7 +101,7 @@ def train_step(
             return *changed, next_scale(scale, overflowed, state.step)
 
         before = params, state.opt_state, state.model_state, scale
-        params, opt_state, model_state, scale = fused_update(updated, before, in_place=donate)
+        params, opt_state, model_state, scale = fused_update(updated, before, signals)
         params = put_back(params, kept)
         stepped = TrainState(params, opt_state, state.step + 1, key, model_state, scale)
         return settled(stepped), (value, aux) if has_aux else value

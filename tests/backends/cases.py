@@ -22,12 +22,12 @@ def _attention(length, keys, *args, **options):
     return Sample("scaled_dot_product_attention", *operands, *args, **options)
 
 
-def _recurrent(name, gates, size, state):
+def _recurrent(name, gates, size, state, batch=13):
     def small(*shape):
         return between(-0.4, 0.4, gates * size, *shape)
 
     weights = [small(7), small(size), small(), small()] * 2
-    return Sample(name, normal(5, 13, 7), state, weights, True, 1, 0.0, False, True, False)
+    return Sample(name, normal(5, batch, 7), state, weights, True, 1, 0.0, False, True, False)
 
 
 CASES = [
@@ -38,6 +38,8 @@ CASES = [
     Sample("linear", normal(3, 11, 515), normal(7, 515)),
     Sample("linear", normal(13, 1637), normal(83, 1637), normal(83)),
     Sample("matmul", normal(2, 19, 2911), normal(2, 2911, 5)),
+    Sample("linear_cross_entropy", normal(37, 5), normal(19, 5), integers(19, 37)),
+    Sample("conv2d", normal(2, 3, 5, 7), normal(19, 3, 2, 2), normal(19)),
     Sample("dropout", normal(5, 37), 0.3, key=KEY),
     Sample("softmax", _wide(3, 5, 37), -1),
     Sample("log_softmax", _wide(3, 2101), 1),
@@ -55,6 +57,7 @@ CASES = [
     Sample("sort", normal(3, 701), 1),
     _recurrent("lstm", 4, 21, (normal(2, 13, 21), normal(2, 13, 21))),
     _recurrent("gru", 3, 35, normal(2, 13, 35)),
+    _recurrent("lstm", 4, 21, (normal(2, 2, 21), normal(2, 2, 21)), batch=2),
     Sample("amax", normal(5, 37, 3), (0, 1)),
     Sample("amin", normal(5, 37), 1),
     Sample("mean", normal(5, 37), 1),

@@ -40,7 +40,7 @@ def test_each_body_equals_its_formula_in_the_other_dtypes(case, dtype):
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_the_cases_reach_every_body(platform):
     missing = {name for name, kernel in KERNELS.items() if platform in kernel.bodies}
-    missing -= {"evaluate_fused", "recalled"}  # No op calls them. Each has a file of its own here.
+    missing -= {"evaluate_fused", "signal_after", "recalled"}  # A step calls these, and no op.
     for dtype in ("float32", "bfloat16"):
         for case in CASES + MAPPED:
             if missing:

@@ -1,5 +1,7 @@
 """A step's fused update equals optax's own."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,3 +68,17 @@ def test_a_mapped_learning_rate_updates_a_copy_of_the_state_for_each():
     with bodies_of("cpu"):
         found = jax.jit(jax.vmap(lambda rate: by_steps(optax.adam(rate), PARAMS, True)))(rates)
     assert_close(found, jax.jit(jax.vmap(lambda rate: by_optax(optax.adam(rate), PARAMS)))(rates))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the update's loop is the CPU's")
+@pytest.mark.parametrize("layer", [fvjp.linear, lambda x, w: x @ w.T], ids=["linear", "a view"])
+def test_a_donated_weight_is_not_copied(layer):
+    def deep(weights, x):
+        for w in weights:
+            x = fvjp.tanh(layer(x, w))
+        return x.sum()
+
+    optimizer = optax.adam(0.1)
+    state = fvjp.TrainState.create([jnp.ones((256, 256)) for _ in range(3)], optimizer)
+    step = fvjp.train_step(deep, optimizer, donate=True).lower(state, jnp.ones((64, 256)))
+    assert not re.findall(r"f32\[256,256\]\S* copy\(", step.compile().as_text())

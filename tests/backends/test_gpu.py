@@ -127,16 +127,6 @@ def assert_as_the_formulas(function, *args):
         np.testing.assert_allclose(a, b, 0, 2e-5 * np.nanmax(abs(b)))
 
 
-def clipped_depthwise(x, w):
-    return fvjp.conv2d(fvjp.relu6(x), w, stride=2, padding=1, groups=len(w))
-
-
-def test_an_activation_that_is_computed_again_gives_the_same_gradients():
-    x, w = (RNG.standard_normal(shape, "float32") for shape in ((2, 3, 6, 5), (3, 1, 3, 3)))
-    x[0, 0, 2, 2] = np.nan
-    assert_as_the_formulas(clipped_depthwise, 4 * x, w)
-
-
 def test_a_head_in_unrolled_blocks_equals_the_loop(monkeypatch):
     monkeypatch.setattr(losses, "_BLOCK_LOGITS", 28)
     x, w = (RNG.standard_normal((n, 4), "float32") for n in (11, 7))

@@ -28,6 +28,10 @@ def products(draw):
     m, n, k = draw(st.permutations([draw(EDGES | st.just(0)), draw(EDGES), draw(EDGES | LONG)]))
     if draw(FLAG):
         return Sample("linear", normal(m, k), normal(n, k), normal(n))
+    if m and draw(FLAG):
+        return Sample(
+            "linear_cross_entropy", between(-0.2, 0.2, m, k), normal(n, k), integers(n, m)
+        )
     batch = draw(FEW)
     return Sample("matmul", normal(batch, m, k), normal(batch, k, n))
 
@@ -69,6 +73,13 @@ def pools(draw):
 
 
 @st.composite
+def grids(draw):
+    batch, mode = draw(BATCH), draw(st.sampled_from(["bilinear", "nearest", "bicubic"]))
+    x = normal(batch, draw(FEW), draw(FEW), draw(EDGES))
+    return Sample("grid_sample", x, normal(batch, draw(FEW), draw(EDGES | LONG), 2), mode)
+
+
+@st.composite
 def norms(draw):
     batch, groups, inner, n = draw(BATCH), draw(EDGES), draw(FEW), draw(EDGES) + 2
     channels = groups * inner
@@ -96,6 +107,7 @@ def rows(draw):
     others = (
         Sample("cross_entropy", x, integers(n, count), reduction="none"),
         Sample("dropout", x, key=KEY),
+        Sample(draw(st.sampled_from(["gelu", "silu"])), x),
     )
     return draw(st.sampled_from([Sample(name, x, 1)] * 3 + [*others]))
 
@@ -155,7 +167,7 @@ class EveryShape(set):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "family",
-    [products, convolutions, pointwise, pools, norms, rows, attention, sequences],
+    [products, convolutions, pointwise, pools, grids, norms, rows, attention, sequences],
     ids=lambda f: f.__name__,
 )
 @settings(max_examples=24)

@@ -1,6 +1,7 @@
 """A small version of the accuracy benchmark, and checks that its judge can fail."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -30,17 +31,18 @@ def test_float32_values_and_gradients_are_within_the_limit(name):
 @pytest.mark.parametrize(
     ("name", "twins", "static"),
     [
-        ("gelu", (self_gated.normal_gated, self_gated.normal_gated_slope), {}),
-        ("silu", (self_gated.gated, self_gated.gated_slope), {"logit": self_gated.SILU}),
+        ("gelu", (self_gated.normal_gated, self_gated.normal_gated_backward), {}),
+        ("silu", (self_gated.gated, self_gated.gated_backward), {"logit": self_gated.SILU}),
         (
             "gelu approximate=tanh",
-            (self_gated.gated, self_gated.gated_slope),
+            (self_gated.gated, self_gated.gated_backward),
             {"logit": self_gated.GELU_TANH},
         ),
     ],
 )
 def test_the_formulas_that_a_gpu_gets_are_within_the_limit_too(name, twins, static):
-    results = jax.jit(lambda x: [twin.formula(x, **static) for twin in twins])(POINTS[1][0])
+    value, backward = (partial(twin.formula, **static) for twin in twins)
+    results = jax.jit(lambda x: [value(x), backward(jax.numpy.ones_like(x), x)])(POINTS[1][0])
     assert worst(BY_NAME[name], np.array([results], np.float64)).max() <= LIMIT
 
 

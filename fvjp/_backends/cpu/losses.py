@@ -20,9 +20,9 @@ def _(
 
     def add_block(i: Array, sums: Shared) -> Shared:
         g, block = jax.tree.map(lambda x: x[i], each)
-        terms = block_gradients(g, block, shared, options)[2]
         # The first block overwrites the early gradient.
-        return jax.tree.map(lambda total, term: jnp.where(i == 0, 0, total) + term, sums, terms)
+        sums = jax.tree.map(lambda total: jnp.where(i == 0, 0, total), sums)
+        return block_gradients(g, block, shared, sums, options)[2]
 
     # A loop of no trips leaves the early gradient where it is. A `cond` would copy it.
     sums = lax.fori_loop(0, jnp.where(as_assumed, 0, blocks.count), add_block, early)

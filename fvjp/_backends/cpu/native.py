@@ -16,20 +16,23 @@ _SMALLEST = 1 << 12
 """Entries of a call's largest array. Below, the formula takes microseconds and needs no Numba."""
 
 _MODULES = {
-    "fusing": "evaluate_fused",
+    "fusing": "evaluate_fused signal_after",
     "attention.forward": "attention_forward",
     "attention.backward": "attention_backward",
     "bags": "add_rows winning_rows",
     "ctc": "ctc_forward ctc_backward",
     "images.convolution": "correlate correlate_transposed filter_gradient",
+    "images.grids": "grid_sample_forward grid_sample_input_backward grid_sample_grid_backward",
     "norms.bodies": "standardize_forward standardize_backward",
     "images.pooling": "max_pool_forward unpool",
-    "products": "dot_product sum_of_rows",
+    "products": "dot_product",
     "random": "draw_bools",
     "recurrent": "sequence_forward sequence_backward",
+    "self_gated": "gated gated_backward normal_gated normal_gated_backward",
     "softmax": "softmax_forward softmax_backward log_softmax_forward log_softmax_backward "
     "split_logsumexp cross_entropy_forward cross_entropy_backward",
     "sorting": "stable_order",
+    "sums": "sum_of_rows sum_of_channels scaled_gradient",
 }
 _ON_INTEGERS = ("random", "sorting")
 

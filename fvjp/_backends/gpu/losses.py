@@ -2,13 +2,11 @@
 
 import math
 from operator import itemgetter
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import wide
 from fvjp._ops.losses.logit_blocks import (
     Blocks,
     Options,
@@ -16,6 +14,7 @@ from fvjp._ops.losses.logit_blocks import (
     Shared,
     block_gradients,
     losses_and_gradients,
+    no_gradients,
 )
 
 _BLOCK_LOGITS = 1 << 27
@@ -33,15 +32,13 @@ def _(g: Array, rows: Rows, shared: Shared, *, options: Options) -> tuple[Array,
     if blocks.count > _MOST_UNROLLED:
         return losses_and_gradients.formula(g, rows, shared, options=options, most_rows=most_rows)
     each: list[tuple[Array, Rows]] = []
-    sums: Any = None
+    sums = no_gradients(shared)
     split = jax.tree.map(blocks.split, (g, rows))
     for index in range(blocks.count):
         block = jax.tree.map(itemgetter(index), split)
         if each:  # One block's logits at a time.
             block, each[-1], sums = lax.optimization_barrier((block, each[-1], sums))
-        found, of_rows, of_shared = block_gradients(block[0], block[1], shared, options)
-        terms = jax.tree.map(wide, of_shared)
-        sums = jax.tree.map(jnp.add, sums, terms) if each else terms
+        found, of_rows, sums = block_gradients(block[0], block[1], shared, sums, options)
         each.append((found, of_rows))
     found, of_rows = jax.tree.map(lambda *parts: blocks.join(jnp.stack(parts)), *each)
     return found, of_rows, sums

@@ -10,6 +10,7 @@ from fvjp._backends.native.runtime import (
     floats,
     highest,
     load,
+    prefetch,
     reinterpreted,
     store,
     where,
@@ -38,6 +39,12 @@ def exp(x: Vector) -> Vector:
     ) * r + 0.499999934
     y = ((series * r + 1) * r + 1) * reinterpreted(reinterpreted(exponent) << 23)
     return where(x < _UNDERFLOW, 0, y)
+
+
+@compiled
+def fetch_next(row: Buffer, i: int) -> None:
+    """Has the same entries of the following row fetched, so that memory is busy in every pass."""
+    prefetch(row, len(row) + i, 1)
 
 
 @compiled

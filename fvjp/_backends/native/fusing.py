@@ -8,13 +8,23 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from fvjp._backends.native import runtime
-from fvjp._backends.native.runtime import LANES, Overwritten, Result, native, tasks_for
-from fvjp._jax import ClosedJaxpr
+from fvjp._backends.native.runtime import (
+    LANES,
+    Buffer,
+    Overwritten,
+    Result,
+    Task,
+    native,
+    tasks_for,
+)
+from fvjp._core.kernel import shapes_channels_last
+from fvjp._jax import ClosedJaxpr, channels_last
 from fvjp._jax.jaxprs.interpreter import Interpreter, bind
 
 _EXPRESSIONS = {
@@ -121,8 +131,13 @@ def _loop_of(text: str) -> Any:
     return native()(names["update"])
 
 
-def _in_one_loop(terms: Sequence[_Term], before: Sequence[Array | None]) -> list[Array]:
-    """Each result overwrites the array that it is the successor of, if the loop reads that."""
+def _in_one_loop(
+    terms: Sequence[_Term], before: Sequence[Array | None], signals: Sequence[Array]
+) -> list[Array]:
+    """Each result overwrites the array that it is the successor of, if the loop reads that.
+
+    The loop waits for the `signals`.
+    """
     aval, writer = terms[0].eqn.outvars[0].aval, _Writer()
     vectors = [*map(writer.vector, terms)]
     targets = []
@@ -137,17 +152,20 @@ def _in_one_loop(terms: Sequence[_Term], before: Sequence[Array | None]) -> list
         writer.statements.append(f"store({targets[-1]}, i, {vector})")
     arguments = writer.arguments | {"size": aval.size}
     text = _LOOP.format(parameters=", ".join(arguments), statements="; ".join(writer.statements))
-    found = _loop_of(text)(*arguments.values(), tasks=tasks_for(aval.size, aval.size // LANES))
+    tasks = tasks_for(aval.size, aval.size // LANES)
+    found = _loop_of(text)(*arguments.values(), tasks=tasks, after=signals)
     named = dict(zip([name for name in arguments if name in targets], found))
     return [named[target].reshape(aval.shape) for target in targets]
 
 
 def evaluate_fused(
-    state: Sequence[Array], captured: Sequence[Array], *, jaxpr: Any, in_place: bool
+    state: Sequence[Array],
+    captured: Sequence[Array],
+    signals: Sequence[Array | None],
+    *,
+    jaxpr: Any,
+    in_place: bool,
 ) -> list[Array]:
-    if in_place:
-        # Or XLA copies each weight, in case the backward pass has yet to read it.
-        captured = lax.optimization_barrier(captured)
     results = _Deferring().run(ClosedJaxpr(jaxpr, captured), *state)
     groups: list[tuple[set[int], list[int]]] = []
     for place, y in enumerate(results):
@@ -160,7 +178,19 @@ def evaluate_fused(
     before = dict(enumerate(state if in_place else ()))
     for _, places in groups:
         if len(places) > 1:
-            found = _in_one_loop([results[i] for i in places], [*map(before.get, places)])
+            awaited = jax.tree.leaves([signals[i] for i in places])
+            found = _in_one_loop([results[i] for i in places], [*map(before.get, places)], awaited)
             for place, y in zip(places, found):
                 results[place] = y
     return [*map(_evaluated, results)]
+
+
+@native()
+def _signal(task: Task, signal: Buffer) -> None:
+    signal[0] = 0
+
+
+def signal_after(arrays: Sequence[Array]) -> Array:
+    # In the layout that they have, so that XLA has nothing to copy.
+    laid = [channels_last(x) if x.shape in shapes_channels_last() else x for x in arrays]
+    return _signal(Result((1,), np.int32), tasks=1, after=laid)[0]

@@ -30,6 +30,7 @@ from fvjp._backends.native.runtime import (
     store_tile,
     transpose_block,
     viewed,
+    zero_row,
     zero_tile,
 )
 from fvjp._core import DType
@@ -211,6 +212,15 @@ def multiply_block(
             for i in range(0, len(left), TILE_ROWS):
                 rows = strip(left, i, start + word * per_word(panels))
                 multiply_rows(sums[i:], j, width - j, word == 0, rows, panel)
+
+
+@compiled
+def multiply_row(row: Buffer, panel: Buffer, sums: Buffer, column: int) -> None:
+    """For a left factor of one row, which a whole tile would repeat."""
+    tile, words, panel = zero_row(), (as_words(row),), viewed(panel, len(panel), PANEL)
+    for word in range(len(panel)):
+        tile = add_outer(tile, words, word, panel[word])
+    store_tile(tile, sums, column)
 
 
 class Pixels(NamedTuple):

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._backends.native.functions import fill
 from fvjp._backends.native.multiplying import (
     CACHED_WORDS,
     PANEL,
@@ -30,19 +29,19 @@ from fvjp._backends.native.runtime import (
     THREADS,
     TILE_ROWS,
     Buffer,
+    Overwritten,
     Result,
     Scratch,
     Task,
     as_words,
     blocks,
-    floats,
     load,
     native,
     per_word,
     share,
     store,
-    tasks_for,
 )
+from fvjp._backends.native.sums import added_up
 from fvjp._core import DType, Shape
 from fvjp._ops.products.contraction import Axes
 
@@ -116,7 +115,9 @@ def _multiply(
     panels: Buffer,
     sums: Buffer,
     plan: Plan,
+    adds: bool,
 ) -> None:
+    """With `adds`, the product is added to what `c` holds."""
     _, _, m, n = c.shape
     k = a.shape[2] if plan.left_by_rows else a.shape[1]
     rest, across = divmod(task.number, blocks(n, plan.columns))
@@ -156,7 +157,8 @@ def _multiply(
                     multiply_columns(tiles, j, width - j, run == first, left, i, panel)
             for row in range(len(targets) if run == last - 1 else 0):
                 for j in range(0, width, LANES):
-                    store(targets[row], column + j, load(tiles[row], j) + load(bias, column + j))
+                    before = load(targets[row], column + j) if adds else load(bias, column + j)
+                    store(targets[row], column + j, load(tiles[row], j) + before)
 
 
 def multiply(
@@ -180,38 +182,24 @@ def multiply(
         )
     plan = plan_product(len(b), m, n, k, pair, left_by_rows)._replace(right_by_rows=right_by_rows)
     word, depth, is_split = word_dtype(a.dtype), plan.depth // pair, plan.parts > 1
+    shape, adds = (plan.parts, len(b), m, n), bias is not None and bias.ndim > 1 and not is_split
     found = _multiply(
         a,
         b,
-        jnp.zeros(n, a.dtype) if bias is None or is_split else bias,
-        Result((plan.parts, len(b), m, n), np.float32 if is_split else dtype),
+        jnp.zeros(n, a.dtype) if bias is None or is_split or adds else bias,
+        Overwritten(shape, dtype, bias)
+        if adds
+        else Result(shape, np.float32 if is_split else dtype),
         Scratch((0 if left_by_rows else depth, staggered(plan.rows)), word),
         Scratch((plan.columns // PANEL, depth, PANEL), word),
         Scratch((plan.rows if k > plan.depth else TILE_ROWS, plan.columns + LANES)),
         plan,
+        adds,
         tasks=len(b) * plan.parts * ceiling(m, plan.rows) * ceiling(n, plan.columns),
-    )
+    ).reshape(shape)
     if bias is None or not is_split:
         return added_up(found, dtype)
     return (added_up(found, np.float32) + bias).astype(dtype)
-
-
-@native(parts="parts n", sums="n")
-def _add_up(task: Task, parts: Buffer, sums: Buffer) -> None:
-    for vector in range(*share(task, blocks(len(sums), LANES))):
-        whole = floats(0)
-        for part in range(len(parts)):
-            whole += load(parts[part], vector * LANES)
-        store(sums, vector * LANES, whole)
-
-
-def added_up(parts: Array, dtype: DType) -> Array:
-    """The sum over the first dim. XLA's own is several times slower, and has to be compiled."""
-    if len(parts) == 1:
-        return parts[0].astype(dtype)
-    flat = parts.reshape(len(parts), -1)
-    sums, tasks = Result(flat.shape[1:], dtype), tasks_for(flat.size, flat.shape[1] // LANES)
-    return _add_up(flat, sums, tasks=tasks).reshape(parts.shape[1:])
 
 
 def _as_matrices(x: Array, inner: Shape, batch: Shape) -> tuple[Array, bool, Shape]:
@@ -235,21 +223,3 @@ def dot_product(a: Array, b: Array, bias: Array | None, *, axes: Axes, dtype: DT
         return NotImplemented
     found = multiply(left, right, bias, left_by_rows, not ends_inner, dtype)
     return found.reshape(*(a.shape[dim] for dim in a_batch), *rows, *columns)
-
-
-@native(g="rows n", parts="tasks n")
-def _sum_rows(task: Task, g: Buffer, parts: Buffer) -> None:
-    sums, (first, last) = parts[task.number], share(task, len(g))
-    fill(sums, 0.0)
-    for start in range(first, last, 8):
-        for i in range(0, len(sums), LANES):
-            run = floats(0)
-            for r in range(start, min(start + 8, last)):
-                run += load(g[r], i)
-            store(sums, i, load(sums, i) + run)
-
-
-def sum_of_rows(g: Array) -> Array:
-    rows = g.reshape(-1, g.shape[-1])
-    tasks = tasks_for(g.size, len(rows), _TASKS)
-    return added_up(_sum_rows(rows, Result((tasks, g.shape[-1])), tasks=tasks), np.float32)

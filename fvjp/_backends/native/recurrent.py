@@ -15,6 +15,7 @@ from fvjp._backends.native.multiplying import (
     ceiling,
     factor_dtype,
     multiply_block,
+    multiply_row,
     numbers_per_word,
     pack_columns,
     pack_rows,
@@ -131,6 +132,18 @@ def _gru_step_back(
         store(g_h, i, g * kept)
 
 
+@compiled
+def _multiply(factors: Buffer, panels: Buffer, width: int, sums: Buffer, step: int) -> None:
+    if len(factors) > 2:
+        multiply_block(factors, 0, panels, panels.shape[1], width, sums)
+        return
+    for turn in range(len(panels)):
+        # To and fro, so that a step begins with the panels that are still in the cache.
+        panel = len(panels) - 1 - turn if step % 2 else turn
+        for b in range(len(factors)):
+            multiply_row(factors[b], panels[panel], sums[b:], panel * PANEL)
+
+
 @native(
     from_x="time batch gates size",
     start="parts batch size",
@@ -166,7 +179,7 @@ def _forward(
         for b in range(count):
             copy(last[0, first + b], factors[b])
             copy(last[0, first + b], hs[t, first + b])
-        multiply_block(factors[:count], 0, panels, panels.shape[1], len(bias), sums)
+        _multiply(factors[:count], panels, len(bias), sums, step)
         for b in range(first, first + count):
             terms = sums[b - first]
             for i in range(0, len(bias), LANES):
@@ -221,7 +234,7 @@ def _backward(
             else:
                 _gru_step_back(saved[t, b], hs[t, b], g_state[0, b], d_from_x[t, b], d_from_h[t, b])
             copy(viewed((d_from_x if gates == 4 else d_from_h)[t, b]), factors[b - first])
-        multiply_block(factors[:count], 0, panels, panels.shape[1], size, sums)
+        _multiply(factors[:count], panels, size, sums, step)
         for b in range(count):
             _add(sums[b], g_state[0, first + b])
 
@@ -253,7 +266,12 @@ def _setting(w_hh: Array, batch: int, by_rows: bool) -> tuple[Array, Scratch, Sc
     packed = _pack(weight, panels, by_rows, tasks=tasks_for(weight.size, panels.shape[0]))
     examples = min(rounded_up(ceiling(batch, THREADS), TILE_ROWS), _MOST_EXAMPLES)
     factors = Scratch((examples, staggered(depth + 1)), weight.dtype)
-    return packed, factors, Scratch((examples, staggered(width))), ceiling(batch, examples)
+    return (
+        packed,
+        factors,
+        Scratch((examples, staggered(rounded_up(width, PANEL)))),
+        ceiling(batch, examples),
+    )
 
 
 def _stacked(state: State) -> Array:

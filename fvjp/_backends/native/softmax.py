@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from fvjp._backends.native.functions import RUN, exp, fill, larger, largest
+from fvjp._backends.native.functions import RUN, exp, fetch_next, fill, larger, largest
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -61,6 +61,8 @@ def _softmax(task: Task, x: Buffer, y: Buffer, terms: Buffer) -> None:
             for i in range(start, min(start + RUN, n), LANES):
                 term = exp(load(row, i, -math.inf) - top)
                 store(terms, i, term)
+                fetch_next(row, i)
+                fetch_next(y[r], i)
                 sums += term
             whole += total(sums)
         for i in range(0, n, LANES):
@@ -92,6 +94,9 @@ def _softmax_backward(task: Task, g: Buffer, y: Buffer, dx: Buffer) -> None:
         mean = mean_under(y[r], g[r], 0.0)
         rest = mean_under(y[r], g[r], mean)
         for i in range(0, g.shape[1], LANES):
+            fetch_next(g[r], i)
+            fetch_next(y[r], i)
+            fetch_next(dx[r], i)
             store(dx[r], i, load(y[r], i) * ((load(g[r], i) - mean) - rest))
 
 
@@ -106,6 +111,7 @@ def _others(row: Buffer, top: float, left_out: int) -> float:
     for start in range(0, len(row), RUN):
         sums = floats(0)
         for i in range(start, min(start + RUN, len(row)), LANES):
+            fetch_next(row, i)
             sums += where(lanes() == left_out - i, 0, exp(load(row, i, -math.inf) - top))
         whole += total(sums)
     return whole
@@ -118,6 +124,7 @@ def _log_total(row: Buffer, top: float) -> float:
     for start in range(0, len(row), RUN):
         sums = counts = floats(0)
         for i in range(start, min(start + RUN, len(row)), LANES):
+            fetch_next(row, i)
             gap = load(row, i, -math.inf) - top
             sums += where(gap == 0, 0, exp(gap))
             counts += where(gap == 0, 1, 0)
@@ -131,6 +138,7 @@ def _log_softmax(task: Task, x: Buffer, y: Buffer) -> None:
         top = largest(x[r])
         log_total = _log_total(x[r], top)
         for i in range(0, x.shape[1], LANES):
+            fetch_next(y[r], i)
             store(y[r], i, (load(x[r], i) - top) - log_total)
 
 
@@ -165,6 +173,9 @@ def _log_softmax_backward(task: Task, g: Buffer, y: Buffer, dx: Buffer) -> None:
         whole = others + likely
         at_peak = -math.expm1(highest(peak)) * whole - others
         for i in range(0, n, LANES):
+            fetch_next(g[r], i)
+            fetch_next(y[r], i)
+            fetch_next(dx[r], i)
             log_p = load(y[r], i)
             store(dx[r], i, where(log_p > LOG_LIKELY, at_peak, load(g[r], i) - exp(log_p) * whole))
 
@@ -235,6 +246,8 @@ def _cross_entropy_backward(
             continue
         top, target, scale = tops[r, 0], targets[r, 0], g[r, 0] / totals[r, 0]
         for i in range(0, x.shape[1], LANES):
+            fetch_next(x[r], i)
+            fetch_next(dx[r], i)
             store(dx[r], i, exp(load(x[r], i, -math.inf) - top) * scale)
         if 0 <= target < x.shape[1]:
             dx[r, target] = -others[r, 0] * scale

@@ -15,6 +15,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from fvjp._jax.jaxprs.interpreter import Interpreter, as_written, bind
+from fvjp._jax.jaxprs.passes import forward_length, variables
 from fvjp._jax.jaxprs.reading import ENTRYWISE
 from fvjp._jax.jaxprs.rules import call_of
 from fvjp._jax.primitive import Traced
@@ -47,10 +48,6 @@ class _Value:
     constant: Any = None
     var: Any = None
     """The outermost program's variable for it, if there is one."""
-
-
-def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
 def _inner(eqn: JaxprEqn, args: Sequence[Any]) -> tuple[ClosedJaxpr, Sequence[Any]] | None:
@@ -141,7 +138,7 @@ def _recipes(jaxpr: Any, boundary: int, least_size: int) -> dict[Any, _Recipe]:
     results = [var for eqn in forward for var in eqn.outvars]
     if not all(_is_plain(var.aval) for var in (*inputs, *results)):
         return {}
-    read = {var for eqn in jaxpr.eqns[boundary:] for var in _variables(eqn.invars)}
+    read = {var for eqn in jaxpr.eqns[boundary:] for var in variables(eqn.invars)}
     large = [var for var in results if var in read and var.aval.size >= least_size]
     if not large:
         return {}
@@ -170,8 +167,7 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
     Each kept array of `least_size` entries or more that has a recipe goes through `recall`.
     """
     jaxpr = closed.jaxpr
-    ends = set(_variables(jaxpr.outvars[:values]))
-    boundary = max((i + 1 for i, e in enumerate(jaxpr.eqns) if ends & {*e.outvars}), default=0)
+    boundary = forward_length(jaxpr, values)
     recipes = _recipes(jaxpr, boundary, least_size)
     known, least = dict(zip(jaxpr.constvars, closed.consts)), _least_stored(recipes)
     makers = {var: eqn for eqn in jaxpr.eqns[boundary:] for var in eqn.outvars}
@@ -180,9 +176,9 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, Literal) else known[atom]
 
-    def recalled(var: Any, reader: JaxprEqn) -> Array:
+    def recalled(var: Any, reader: JaxprEqn) -> Any:
         recipe = recipes[var]
-        cotangents = [v for v in _variables(reader.invars) if v in makers and is_float(v.aval)]
+        cotangents = [v for v in variables(reader.invars) if v in makers and is_float(v.aval)]
         g = max(cotangents, key=lambda v: v.aval.size, default=None)
         # An entrywise reader gets a copy of its own, which XLA fuses into it and never stores.
         # That would have a cotangent stored, though, which XLA could have fused too.
@@ -198,7 +194,7 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
 
     for i, eqn in enumerate(jaxpr.eqns):
         with as_written(eqn):
-            kept = _variables(eqn.invars) if i >= boundary else []
+            kept = variables(eqn.invars) if i >= boundary else []
             again = {id(var): recalled(var, eqn) for var in kept if var in recipes}
             args = [again.get(id(atom), read(atom)) for atom in eqn.invars]
             known.update(zip(eqn.outvars, bind(eqn, args, eqn.params)))

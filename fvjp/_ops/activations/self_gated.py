@@ -61,22 +61,22 @@ def _clipped(x: Array) -> Array:
     return clipped(x, -_SATURATED, _SATURATED)
 
 
-@kernel
+@kernel(widen=True)
 def gated(x: Array, *, logit: Logit) -> Array:
     root = jnp.exp(logit(minus_abs(_clipped(x))) / 2)
     return jnp.where(x < 0, _clipped(x) * root * root, x) / (1 + root * root)
 
 
-@kernel
-def gated_slope(x: Array, *, logit: Logit) -> Array:
+@kernel(widen=True)
+def gated_backward(g: Array, x: Array, *, logit: Logit) -> Array:
     x = _clipped(x)
     root = jnp.exp(logit(minus_abs(x)) / 2)
     total, stretch = 1 + root * root, logit.stretch(x)
     left, right = (total + stretch) * root * root, total + stretch * root * root
-    return jnp.where(x < 0, left, right) / jnp.square(total)
+    return g * (jnp.where(x < 0, left, right) / jnp.square(total))
 
 
-@rule
+@rule(widen=False)
 def _logistic_gate(x: Array, *, logit: Logit) -> Array:
     """`x·σ(logit(x))`."""
     return gated(x, logit=logit)
@@ -84,7 +84,7 @@ def _logistic_gate(x: Array, *, logit: Logit) -> Array:
 
 @_logistic_gate.backward
 def _(g: Array, y: Array, x: Array, *, logit: Logit) -> Array:
-    return g * gated_slope(x, logit=logit)
+    return gated_backward(g, x, logit=logit)
 
 
 @op(complex=True)
@@ -106,30 +106,30 @@ def _far_left(x: Array) -> tuple[Array, Array, Array]:
     return x < edge, far, horner(_TAIL_SERIES, 1 / (far * far))
 
 
-@kernel
+@kernel(widen=True)
 def normal_gated(x: Array) -> Array:
     is_far, far, ratio = _far_left(x)
     tail = -_PEAK * ratio * jnp.exp(-far * far / 2)
     return jnp.where(is_far, tail, x * (lax.erfc(-_clipped(x) / math.sqrt(2)) / 2))
 
 
-@kernel
-def normal_gated_slope(x: Array) -> Array:
+@kernel(widen=True)
+def normal_gated_backward(g: Array, x: Array) -> Array:
     x = _clipped(x)
     is_far, far, ratio = _far_left(x)
     root = jnp.exp(-x * x / 4)
     rise = _PEAK * jnp.where(is_far, x - ratio / far, x) * root * root
-    return jnp.where(is_far, 0, lax.erfc(-x / math.sqrt(2)) / 2) + rise
+    return g * (jnp.where(is_far, 0, lax.erfc(-x / math.sqrt(2)) / 2) + rise)
 
 
-@rule
+@rule(widen=False)
 def _gelu(x: Array) -> Array:
     return normal_gated(x)
 
 
 @_gelu.backward
 def _(g: Array, y: Array, x: Array) -> Array:
-    return g * normal_gated_slope(x)
+    return normal_gated_backward(g, x)
 
 
 @op

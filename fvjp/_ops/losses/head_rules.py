@@ -66,12 +66,18 @@ def shared_gradients(
     return losses_and_gradients(for_each_loss(g, rows, shared), rows, shared, options=options)[2]
 
 
+@kernel
+def scaled_gradient(grad: Array, factor: Array) -> Array:
+    """A body may scale it where it lies, since it can be the largest array of a step."""
+    return (factor * grad).astype(grad.dtype)
+
+
 @example_totals.backward
 def _(g: Array, out: Any, rows: Rows, shared: Shared, _: Array, *, options: Options) -> Any:
     assumed, of_rows, early = out[1]
     factors = g / assumed
     if len(g) == 1:
-        of_shared = jax.tree.map(lambda grad: factors[0] * grad, early)
+        of_shared = jax.tree.map(lambda grad: scaled_gradient(grad, factors[0]), early)
     else:
         of_shared = shared_gradients(g, assumed, early, rows, shared, options=options)
     return jax.tree.map(lambda grad: for_each_row(factors, grad) * grad, of_rows), of_shared, None

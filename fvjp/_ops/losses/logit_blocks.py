@@ -11,7 +11,9 @@ from jax import Array, lax
 from fvjp._core import is_floating, kernel, widened
 from fvjp._jax import is_symbolic
 from fvjp._ops.losses.classification import losses
+from fvjp._ops.products.contraction import dot_product, sum_of_rows
 from fvjp._ops.products.linear import linear
+from fvjp._ops.products.matrices import matmul
 
 BLOCK_ROWS = (256, 512)
 """Each block reads the whole weight. Within these bounds its logits may be as large as that."""
@@ -73,23 +75,37 @@ class Blocks:
         return x.reshape(self._parts * self._part, *rest)
 
 
-def _block_losses(rows: Rows, shared: Shared, options: Options) -> Array:
+def block_gradients(
+    g: Array, rows: Rows, shared: Shared, sums: Shared, options: Options
+) -> tuple[Array, Rows, Shared]:
+    """The losses of some rows, and their gradients for `g`. The shared ones are added to `sums`."""
     x, classes = rows.x, shared.linear_weight.shape[:-1]
     matrix = shared.linear_weight.reshape(math.prod(classes), x.shape[1])
-    bias = None if shared.linear_bias is None else shared.linear_bias.ravel()
-    logits = linear(x, matrix, bias).reshape(x.shape[0], *classes)
-    return losses(logits, rows.target, shared.weight, options.ignore_index, options.smoothing)
 
+    def block_losses(logits: Array, target: Array, weight: Array | None) -> Array:
+        logits = logits.reshape(x.shape[0], *classes)
+        return losses(logits, target, weight, options.ignore_index, options.smoothing)
 
-def block_gradients(
-    g: Array, rows: Rows, shared: Shared, options: Options
-) -> tuple[Array, Rows, Shared]:
-    """The losses of some rows, and the gradients for their cotangent `g`."""
-    found, pullback = jax.vjp(partial(_block_losses, options=options), rows, shared)
-    of_rows, of_shared = pullback(g)
+    logits = linear(x, matrix, jax.tree.map(jnp.ravel, shared.linear_bias))
+    found, pullback = jax.vjp(block_losses, logits, rows.target, shared.weight)
+    of_logits, of_target, of_weight = pullback(g)
+    # As a product's bias, the sum so far is added to where it lies.
+    so_far, over_rows = sums.linear_weight, (((0,), (0,)), ((), ()))
+    of_matrix = dot_product(
+        of_logits, x, so_far.reshape(matrix.shape), axes=over_rows, dtype=so_far.dtype
+    )
+    added = Shared(
+        of_matrix.reshape(so_far.shape),
+        jax.tree.map(lambda y: y + sum_of_rows(of_logits).reshape(classes), sums.linear_bias),
+        jax.tree.map(jnp.add, sums.weight, of_weight),
+    )
     if not is_floating(rows.target.dtype):
-        of_rows = of_rows._replace(target=None)
-    return found, of_rows, of_shared
+        of_target = None
+    return found, Rows(matmul(of_logits, matrix), of_target), added
+
+
+def no_gradients(shared: Shared) -> Shared:
+    return jax.tree.map(lambda part: jnp.zeros_like(part, widened(part.dtype)), shared)
 
 
 @kernel
@@ -103,10 +119,10 @@ def losses_and_gradients(
 
     @partial(jax.checkpoint, prevent_cse=False)  # So that no higher order keeps the logits either.
     def add_block(sums: Shared, block: tuple[Array, Rows]) -> tuple[Shared, Any]:
-        found, of_rows, of_shared = block_gradients(*block, shared, options)
-        return jax.tree.map(jnp.add, sums, of_shared), (found, of_rows)
+        found, of_rows, sums = block_gradients(*block, shared, sums, options)
+        return sums, (found, of_rows)
 
     blocks = Blocks(rows.x, most_rows)
-    zeros = jax.tree.map(lambda part: jnp.zeros_like(part, widened(part.dtype)), shared)
-    sums, each = lax.scan(add_block, zeros, jax.tree.map(blocks.split, (g, rows)))
-    return *jax.tree.map(blocks.join, each), sums
+    sums, each = lax.scan(add_block, no_gradients(shared), jax.tree.map(blocks.split, (g, rows)))
+    found, of_rows = jax.tree.map(blocks.join, each)
+    return found, of_rows, sums

@@ -58,7 +58,10 @@ Axes = tuple[tuple[Labels, Labels], tuple[Labels, Labels]]
 
 @kernel
 def dot_product(a: Array, b: Array, bias: Array | None, *, axes: Axes, dtype: DType) -> Array:
-    """`lax.dot_general`, summed in at least float32, plus a bias along the last dim, in `dtype`."""
+    """`lax.dot_general`, summed in at least float32, plus a bias, in `dtype`.
+
+    The bias runs along the last dim, or has the result's shape and dtype.
+    """
     y = lax.dot_general(a, b, axes, preferred_element_type=widened(a.dtype))
     return (y if bias is None else y + bias).astype(dtype)
 

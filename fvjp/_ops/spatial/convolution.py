@@ -10,9 +10,13 @@ from fvjp._core import (
     op,
     require_same_dtype,
     rule,
-    widened,
 )
-from fvjp._ops.spatial.convolution_products import correlate, correlate_transposed, filter_gradient
+from fvjp._ops.spatial.convolution_products import (
+    correlate,
+    correlate_transposed,
+    filter_gradient,
+    sum_of_channels,
+)
 from fvjp._ops.spatial.windows import (
     Sizes,
     Slide,
@@ -30,10 +34,6 @@ def _biased(y: Array, bias: Array | None) -> Array:
     return y if bias is None else y + bias.reshape(len(bias), *[1] * (y.ndim - 2))
 
 
-def _bias_gradient(g: Array) -> Array:
-    return g.sum((0, *range(2, g.ndim)), dtype=widened(g.dtype))
-
-
 @rule(widen=False, batch=(0,))
 def _conv(x: Array, w: Array, bias: Array | None, *, window: Window, groups: int) -> Array:
     return _biased(correlate(x, w, window=window, groups=groups), bias)
@@ -46,7 +46,7 @@ def _(
     return (
         correlate_transposed(g, w, window=window, groups=groups),
         filter_gradient(x, g, window=window, groups=groups),
-        _bias_gradient(g),
+        sum_of_channels(g),
     )
 
 
@@ -64,7 +64,7 @@ def _(
     return (
         correlate(g, w, window=window, groups=groups),
         filter_gradient(g, x, window=window, groups=groups),
-        _bias_gradient(g),
+        sum_of_channels(g),
     )
 
 

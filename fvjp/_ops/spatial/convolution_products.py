@@ -8,6 +8,7 @@ from jax import Array
 
 from fvjp._core import (
     kernel,
+    widened,
 )
 from fvjp._jax import convolve
 from fvjp._ops.spatial.windows import Window, kernels
@@ -50,3 +51,9 @@ def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Array
     """Each window of `x` times its entry of `g`, summed."""
     w = jnp.zeros_like(g, shape=(g.shape[1], x.shape[1] // groups, *kernels(window)))
     return jax.vjp(partial(correlate.formula, x, window=window, groups=groups), w)[1](g)[0]
+
+
+@kernel
+def sum_of_channels(g: Array) -> Array:
+    """Each channel's sum, in at least float32: the gradient of a bias."""
+    return g.sum((0, *range(2, g.ndim)), dtype=widened(g.dtype))

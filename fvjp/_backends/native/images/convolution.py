@@ -36,7 +36,7 @@ from fvjp._backends.native.multiplying import (
     prefetch_pixels,
     rounded_up,
 )
-from fvjp._backends.native.products import added_up, even_blocks, multiply
+from fvjp._backends.native.products import even_blocks, multiply
 from fvjp._backends.native.runtime import (
     LANES,
     THREADS,
@@ -49,6 +49,7 @@ from fvjp._backends.native.runtime import (
     native,
     viewed,
 )
+from fvjp._backends.native.sums import added_up
 from fvjp._core import DType, Shape
 from fvjp._jax import channels_last
 from fvjp._ops.spatial.windows import Window, counts, kernels, sizes
@@ -172,7 +173,7 @@ def correlate(x: Array, w: Array, *, window: Window, groups: int) -> Any:
         return _mix_channels(x, w, False, shape)
     images, window, joined = _joining_taps(channels_last(x), window, groups)
     filters = _in_whole_words(w, 1)
-    panels = packed(filters.reshape(groups, len(w) // groups, filters.shape[1], -1), False)
+    panels = packed(filters.reshape(groups, len(w) // groups, filters.shape[1], -1), False, images)
     panels = panels.reshape(*panels.shape[:2], -1, joined * panels.shape[3], PANEL)
     return from_pixels(_apply(images, panels, sweep_of(window), len(w), x.dtype), shape)
 
@@ -186,7 +187,7 @@ def correlate_transposed(g: Array, w: Array, *, window: Window, groups: int) -> 
     if _is_pointwise(window, groups):
         return _mix_channels(g, w, True, shape)
     images, filters = _in_whole_words(channels_last(g), -1, groups), _in_whole_words(w, 0, groups)
-    panels = packed(filters.reshape(groups, len(filters) // groups, w.shape[1], -1), True)
+    panels = packed(filters.reshape(groups, len(filters) // groups, w.shape[1], -1), True, images)
     return from_pixels(_apply(images, panels, sweep_of(window, True), shape[1], g.dtype), shape)
 
 

@@ -25,7 +25,6 @@ from fvjp._backends.native.images.windows import (
     Sweep,
     Triple,
 )
-from fvjp._backends.native.products import added_up
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -41,6 +40,7 @@ from fvjp._backends.native.runtime import (
     tasks_for,
     viewed,
 )
+from fvjp._backends.native.sums import added_up
 from fvjp._core import Shape
 from fvjp._jax import channels_last
 

@@ -22,7 +22,7 @@ from fvjp._backends.native.multiplying import (
     prefetch_share,
     word_dtype,
 )
-from fvjp._backends.native.products import Plan, added_up, plan_product
+from fvjp._backends.native.products import Plan, plan_product
 from fvjp._backends.native.runtime import (
     LANES,
     TILE_ROWS,
@@ -37,6 +37,7 @@ from fvjp._backends.native.runtime import (
     store,
     transpose_block,
 )
+from fvjp._backends.native.sums import added_up
 from fvjp._ops.spatial.windows import Window
 
 _DEPTH = 128
@@ -119,7 +120,7 @@ def filter_gradient(images: Array, g: Array, window: Window, groups: int) -> Any
     channels, outputs = images.shape[-1] // groups, g.shape[-1] // groups
     # A tile then reads one cache line after the other.
     pixel = channels if channels % LANES else LANES
-    x, window = padded(images, window, pixel, word_dtype(g.dtype))
+    x, window = padded(images, window, pixel, word_dtype(g.dtype), after=[g])
     if x.size >= 2**31:
         return NotImplemented
     x = x.reshape(groups, -1, *x.shape[1:])

@@ -1,4 +1,4 @@
-"""Filters between PyTorch's layout and the panels that a convolution multiplies by."""
+"""Filters, from PyTorch's layout to the panels that a convolution multiplies by."""
 
 from jax import Array
 
@@ -78,15 +78,18 @@ def _pack_transposed(task: Task, w: Buffer, panels: Buffer, turned: Buffer) -> N
                 store(panels[group, panel, tap, word], c, found)
 
 
-def packed(w: Array, transposed: bool) -> Array:
-    """From `[groups, outputs, channels, taps]` to `[groups, panels, taps, words, PANEL]`."""
+def packed(w: Array, transposed: bool, images: Array) -> Array:
+    """From `[groups, outputs, channels, taps]` to `[groups, panels, taps, words, PANEL]`.
+
+    That waits for the `images`, or every layer's panels would take memory from the start.
+    """
     groups, outputs, channels, taps = w.shape
     columns, depth = (channels, outputs) if transposed else (outputs, channels)
     shape = groups, ceiling(columns, PANEL), taps, depth // numbers_per_word(w.dtype), PANEL
     panels = Result(shape, word_dtype(w.dtype))
     if transposed:
         tasks = tasks_for(w.size, groups * shape[1] * shape[3])
-        return _pack_transposed(w, panels, Scratch((2, taps, PANEL)), tasks=tasks)
+        return _pack_transposed(w, panels, Scratch((2, taps, PANEL)), tasks=tasks, after=[images])
     tasks = groups * shape[1] * ceiling(channels, _CHANNELS_AT_ONCE)
     turned = Scratch((min(_CHANNELS_AT_ONCE, channels) * taps, PANEL))
-    return _pack(w.reshape(groups, outputs, -1), panels, turned, tasks=tasks)
+    return _pack(w.reshape(groups, outputs, -1), panels, turned, tasks=tasks, after=[images])

@@ -1,6 +1,7 @@
 """Padded copies of images that lie channels last. XLA's own `pad` is not vectorized."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -55,7 +56,9 @@ def _pad(task: Task, x: Buffer, y: Buffer, before: Triple) -> None:
                     _copy_words(upper[i], lower[i][:kept], block * pixel, inside[i])
 
 
-def padded(x: Array, window: Window, pixel: int, dtype: DType) -> tuple[Array, Window]:
+def padded(
+    x: Array, window: Window, pixel: int, dtype: DType, after: Sequence[Array] = ()
+) -> tuple[Array, Window]:
     """`[blocks, images, *sizes, pixel]`, and the window on that, which needs no more padding.
 
     A block has `pixel` of the channels, with zeros past the last. In `uint32`, each word pairs an
@@ -69,5 +72,6 @@ def padded(x: Array, window: Window, pixel: int, dtype: DType) -> tuple[Array, W
         y,
         tuple(s.before for s in in_three_dims(window)),
         tasks=tasks_for(math.prod(y.shape), math.prod(y.shape[1:4])),
+        after=after,
     )
     return found.reshape(*lead, *sizes(inner), pixel), inner

@@ -36,6 +36,7 @@ from fvjp._backends.native.runtime import (
     integers,
     load,
     native,
+    prefetch,
     share,
     store,
     tasks_for,
@@ -49,13 +50,24 @@ _POSITIONS = 128
 """That are located at a time."""
 
 
+_AHEAD = 64
+"""Pixels. A processor does not foresee how windows go to and fro between the lines."""
+
+
 @compiled
 def _pool_pixels(
     task: Task, x: Buffer, y: Buffer, places: Buffer, sweep: Sweep, table: Buffer, batch: int
 ) -> None:
+    ahead = sweep.steps[2] * x.shape[1]
     for block in range(*share(task, blocks(len(y), _POSITIONS))):
         targets, reads = locate(sweep, 0, batch, block * _POSITIONS, _POSITIONS, table)
         for i in range(len(targets)):
+            for line in range(sweep.steps[1] if batch > 1 else 0):
+                prefetch(
+                    x,
+                    (reads[len(reads) - 1, i] - line * sweep.source[2] + _AHEAD) * x.shape[1],
+                    ahead,
+                )
             first = 0
             while reads[first, i] < 0:
                 first += 1
@@ -80,6 +92,7 @@ def _unpool_pixels(
             targets, reads = locate(sweep, phase, batch, block * _POSITIONS, _POSITIONS, table)
             taps = sweep.taps[phase, 3]
             for i in range(len(targets)):
+                prefetch(dx, (targets[i] + _AHEAD) * dx.shape[1], dx.shape[1])
                 for c in range(0, dx.shape[1], LANES):
                     whole = floats(0)
                     for t in range(len(reads)):

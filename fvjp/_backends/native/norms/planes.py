@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from fvjp._backends.native.functions import RUN
+from fvjp._backends.native.functions import RUN, fetch_next
 from fvjp._backends.native.norms.channels import Channels
 from fvjp._backends.native.norms.moments import add_moments, normalized, record, statistics_for
 from fvjp._backends.native.runtime import (
@@ -15,6 +15,7 @@ from fvjp._backends.native.runtime import (
     like,
     load,
     native,
+    prefetch,
     share,
     store,
     tasks_for,
@@ -51,6 +52,8 @@ def _planes(
                     bias[kind, b],
                 )
                 for i in range(0, n, LANES):
+                    prefetch(plane, inner * n + i, 1)
+                    fetch_next(target, i)
                     store(target, i, normalized(plane, i, pivot, rest, scale) * gain + shift)
 
 
@@ -90,6 +93,9 @@ def _planes_backward(
                     gains[b],
                 )
                 for i in range(0, n, LANES):
+                    prefetch(plane, inner * n + i, 1)
+                    prefetch(cotangent, inner * n + i, 1)
+                    fetch_next(target, i)
                     centred = load(cotangent, i) * gain - mean
                     store(
                         target,

@@ -3,7 +3,7 @@
 import numpy as np
 from jax import Array
 
-from fvjp._backends.native.functions import RUN, fill
+from fvjp._backends.native.functions import RUN, fetch_next, fill
 from fvjp._backends.native.norms.moments import (
     MOST_PARTS,
     add_moments,
@@ -11,7 +11,6 @@ from fvjp._backends.native.norms.moments import (
     record,
     statistics_for,
 )
-from fvjp._backends.native.products import added_up
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -28,6 +27,7 @@ from fvjp._backends.native.runtime import (
     total,
     viewed,
 )
+from fvjp._backends.native.sums import added_up
 from fvjp._ops.layers.standardize import Statistics
 
 
@@ -49,6 +49,8 @@ def _rows(
         record(found, r, origin, total(sums) / n if centre else 0.0, total(squares) / n, eps)
         pivot, rest, scale = found.pivot[r], found.rest[r], found.scale[r]
         for i in range(0, n, LANES):
+            fetch_next(x[r], i)
+            fetch_next(y[r], i)
             store(
                 y[r], i, normalized(x[r], i, pivot, rest, scale) * load(weight, i) + load(bias, i)
             )
@@ -74,6 +76,8 @@ def _rows_backward(
             sums = products = floats(0)
             for i in range(start, min(start + RUN, n), LANES):
                 each, normal = load(g[r], i), normalized(x[r], i, pivot, rest, scale)
+                fetch_next(g[r], i)
+                fetch_next(dx[r], i)
                 pulled = each * load(weight, i)
                 sums += pulled
                 products += pulled * normal
@@ -82,6 +86,7 @@ def _rows_backward(
             mean, along = mean + total(sums), along + total(products)
         mean, along = mean / n if centre else 0.0, along / n
         for i in range(0, n, LANES):
+            fetch_next(x[r], i)
             centred = load(g[r], i) * load(weight, i) - mean
             store(dx[r], i, (centred - normalized(x[r], i, pivot, rest, scale) * along) * scale)
 

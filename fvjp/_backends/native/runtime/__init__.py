@@ -19,7 +19,13 @@ from fvjp._backends.native.runtime.launch import (
 )
 from fvjp._backends.native.runtime.machine import LANES, MULTIPLIES_PAIRS, TILE_ROWS, TILE_VECTORS
 from fvjp._backends.native.runtime.primitives import compiled
-from fvjp._backends.native.runtime.tiles import add_outer, load_tile, store_tile, zero_tile
+from fvjp._backends.native.runtime.tiles import (
+    add_outer,
+    load_tile,
+    store_tile,
+    zero_row,
+    zero_tile,
+)
 from fvjp._backends.native.runtime.vectors import (
     doubles,
     floats,

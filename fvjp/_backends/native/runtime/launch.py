@@ -94,19 +94,23 @@ def _bytes_in(x: Any) -> int:
 class Loop:
     """`loop(*arguments, tasks=n)` returns the arrays for the `Result`s among the arguments.
 
-    Others are arrays, ints, floats, `None` and tuples of these.
+    Others are arrays, ints, floats, `None` and tuples of these. XLA starts all work as early as it
+    can, and `after` lists arrays that the call is to wait for although it does not read them.
     """
 
     def __init__(self, function: Callable[..., None], dims: dict[str, str]) -> None:
         self.function, self._dims = function, dims
 
-    def __call__(self, *arguments: Any, tasks: int) -> Any:
+    def __call__(self, *arguments: Any, tasks: int, after: Sequence[Array] = ()) -> Any:
         self._require_shapes(arguments)
         target = target_of(self.function, _type_of((Task(0, 1), *arguments)).types)
         leaves = jax.tree.leaves(arguments)
         olds = [x.old for x in leaves if isinstance(x, Overwritten)]
         operands = vary_together([x for x in leaves if isinstance(x, Array)] + olds)
-        results = _launcher(target, leaves, tasks, 1, [False] * len(operands))(*operands)
+        # Under `shard_map`, waiting would make the results vary as those arrays do.
+        awaited = [x for x in after if not jax.typeof(x).manual_axis_type.varying]
+        launch = _launcher(target, leaves, tasks, 1, [False] * len(operands), len(awaited))
+        results = launch(*operands, *awaited)
         results = [y[0] for y in vary_together([*results, *operands])[: len(results)]]
         return results if len(results) > 1 else results[0]
 
@@ -136,23 +140,27 @@ def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _launcher(
-    target: str, leaves: list[Any], tasks: int, examples: int, mapped: Sequence[bool]
+    target: str, leaves: list[Any], tasks: int, examples: int, mapped: Sequence[bool], awaited: int
 ) -> Callable[..., list[Array]]:
-    """The call for this many examples, which lead the results and the `mapped` operands."""
+    """The call for this many examples, which lead the results and the `mapped` operands.
+
+    The `awaited` arrays follow the operands.
+    """
     workers = min(tasks * examples, THREADS)
     settings: list[Any] = [tasks, examples, workers]
     results: list[jax.ShapeDtypeStruct] = []
     operand = count = sum(isinstance(x, Result) for x in leaves)
+    first_result = count + len(mapped) + awaited
     for x in leaves:
         if isinstance(x, Array):
             settings += [operand, _bytes_in(x) * mapped[operand - count], 0, *x.shape]
             operand += 1
         elif isinstance(x, Scratch):
             stride = -(-_bytes_in(x) // CACHE_LINE) * CACHE_LINE
-            settings += [count + len(mapped) + len(results), 0, stride, *x.shape]
+            settings += [first_result + len(results), 0, stride, *x.shape]
             results.append(jax.ShapeDtypeStruct((workers, stride), np.uint8))
         elif isinstance(x, Result):
-            settings += [count + len(mapped) + len(results), _bytes_in(x), 0, *x.shape]
+            settings += [first_result + len(results), _bytes_in(x), 0, *x.shape]
             shape = x.old.shape if isinstance(x, Overwritten) else x.shape
             results.append(jax.ShapeDtypeStruct((examples, *shape), x.dtype))
         else:
@@ -180,9 +188,16 @@ def _launcher(
             x = x.reshape(size if outer else 1, examples if inner else 1, *rest)
             return jnp.broadcast_to(x, (size, examples, *rest)).reshape(size * examples, *rest)
 
+        operands, waits, also = (
+            operands[: len(mapped)],
+            operands[len(mapped) :],
+            also[: len(mapped)],
+        )
+        if not any(also):
+            return launch(*operands, *waits), [False] * sum(is_kept)
         either = [a or b or i in aliases for i, (a, b) in enumerate(zip(also, mapped))]
         joined = [merged(x, a, b) if c else x for x, a, b, c in zip(operands, also, mapped, either)]
-        found = _launcher(target, leaves, tasks, size * examples, either)(*joined)
+        found = _launcher(target, leaves, tasks, size * examples, either, awaited)(*joined, *waits)
         return [y.reshape(size, examples, *y.shape[1:]) for y in found], [True] * len(found)
 
     return launch

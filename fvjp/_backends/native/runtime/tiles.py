@@ -12,7 +12,7 @@ from numba.extending import models, register_model
 
 from fvjp._backends.native.runtime.buffers import BufferType, View
 from fvjp._backends.native.runtime.formats import BrainFloats
-from fvjp._backends.native.runtime.machine import LANES, TILE_ROWS
+from fvjp._backends.native.runtime.machine import LANES, TILE_ROWS, TILE_VECTORS
 from fvjp._backends.native.runtime.primitives import F32, I64, Code, primitive
 from fvjp._backends.native.runtime.vectors import repeated
 
@@ -20,10 +20,10 @@ _VECTOR = ir.VectorType(F32, LANES)
 
 
 class TileType(types.Type):
-    def __init__(self, vectors: int) -> None:
+    def __init__(self, vectors: int, rows: int = TILE_ROWS) -> None:
         self.vectors = vectors
-        self.places = [(i, j) for i in range(TILE_ROWS) for j in range(vectors)]
-        super().__init__(f"tile of {vectors} vectors")
+        self.places = [(i, j) for i in range(rows) for j in range(vectors)]
+        super().__init__(f"tile of {rows} rows of {vectors} vectors")
 
 
 @register_model(TileType)
@@ -43,6 +43,13 @@ def zero_tile(vectors: Any) -> Any:
         return None
     tile = TileType(vectors.literal_value)
     return tile, lambda code, _: ir.ArrayType(_VECTOR, len(tile.places))(None)
+
+
+@primitive
+def zero_row() -> Any:
+    """A tile of one row, as wide as any."""
+    tile = TileType(TILE_VECTORS, rows=1)
+    return tile, lambda code: ir.ArrayType(_VECTOR, len(tile.places))(None)
 
 
 @primitive
