@@ -1,6 +1,6 @@
 """Calls on odd shapes that, between them, reach every back end's body of every kernel."""
 
-from fvjp._samples.linalg import hermitian, separated
+from fvjp._samples.linalg import hermitian, pivoted, separated
 from fvjp._samples.sample import KEY, Input, Sample, between, integers, mask, normal, values
 from tests.backends import gpu_cases
 
@@ -40,6 +40,7 @@ CASES = [
     Sample("matmul", normal(2, 19, 2911), normal(2, 2911, 5)),
     Sample("linear_cross_entropy", normal(37, 5), normal(19, 5), integers(19, 37)),
     Sample("conv2d", normal(2, 3, 5, 7), normal(19, 3, 2, 2), normal(19)),
+    Sample("matmul", normal(5, 13, 3, 7), normal(5, 13, 7, 5)),
     Sample("dropout", normal(5, 37), 0.3, key=KEY),
     Sample("softmax", _wide(3, 5, 37), -1),
     Sample("log_softmax", _wide(3, 2101), 1),
@@ -69,6 +70,8 @@ CASES = [
     Sample("cumprod", between(0.25, 1.75, 37, 3), 0),
     Sample("linalg.solve_triangular", separated(5, 3, 3), normal(5, 3, 2), upper=True),
     Sample("linalg.cholesky", hermitian(5, 3, 3)),
+    Sample("linalg.solve", pivoted(3, 19, 19), normal(3, 19, 37)),
+    Sample("linalg.lu_factor", pivoted(2, 19, 37)),
     Sample("sort", normal(5, 37), 1, True),
     Sample("median", normal(2311, 2), 0),
     Sample("topk", normal(3, 701), 3),

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from fvjp._backends.native.images import planes
 from fvjp._core.kernel import bodies_of
+from fvjp._samples.linalg import pivoted
 from fvjp._samples.sample import KEY, Sample, between, integers, mask, normal
 from tests.backends.comparing import TOLERANCES, assert_agree, forward_and_backward
 
@@ -98,6 +99,12 @@ def norms(draw):
 
 
 @st.composite
+def systems(draw):
+    batch, n = draw(BATCH), draw(EDGES)
+    return Sample("linalg.solve", pivoted(batch, n, n), normal(batch, n, draw(EDGES)))
+
+
+@st.composite
 def rows(draw):
     count, n = draw(BATCH), draw(EDGES | LONG)
     x, name = (
@@ -167,7 +174,7 @@ class EveryShape(set):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "family",
-    [products, convolutions, pointwise, pools, grids, norms, rows, attention, sequences],
+    [products, convolutions, pointwise, pools, grids, norms, systems, rows, attention, sequences],
     ids=lambda f: f.__name__,
 )
 @settings(max_examples=24)

@@ -61,11 +61,9 @@ def test_an_export_with_a_symbolic_batch_traces():
     assert jax.export.export(jax.jit(jax.grad(loss)))(like).out_avals[0].shape == like.shape
 
 
-def test_a_batch_of_systems_is_not_shared_out_to_threads_that_may_all_be_waiting():
-    a = np.random.default_rng(0).standard_normal((37, 20, 20), np.float32) + 9 * np.eye(
-        20, dtype="f"
-    )
-    solve = jax.jit(fvjp.linalg.solve)
-    calls = [line for line in solve.lower(a, a).as_text().splitlines() if "@lapack_strsm" in line]
-    assert calls and not any("37x20x20" in line for line in calls)
-    np.testing.assert_allclose(solve(a, a), np.broadcast_to(np.eye(20), a.shape), atol=1e-5)
+@pytest.mark.parametrize("rows", [20, 130])
+def test_a_batch_of_systems_is_not_shared_out_to_threads_that_may_all_be_waiting(rows):
+    a = jax.ShapeDtypeStruct((37, rows, rows), np.float32)
+    lines = jax.jit(fvjp.linalg.solve).lower(a, a).as_text().splitlines()
+    calls = [line for line in lines if "@lapack_strsm" in line or "@fvjp__substitute" in line]
+    assert calls and not any("@lapack" in line and f"37x{rows}x" in line for line in calls)

@@ -1,4 +1,4 @@
-"""Batches of triangular systems."""
+"""Batches of triangular systems, and the work around LAPACK's factorizations."""
 
 import math
 from typing import Any
@@ -6,22 +6,32 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fvjp._backends.cpu.native import loops_in
+from fvjp._ops.linalg.matrices import by_columns
+from fvjp._ops.linalg.systems.lu import lu_factors
 from fvjp._ops.linalg.systems.triangular import substitution
 
-_MOST_ROWS = 6
-"""The code grows with their square, and with more rows LAPACK is nearly as fast."""
+_MOST_UNROLLED = 6
+"""Rows. The code grows with their square."""
+_MOST_LOOPED = 128
+"""Rows of a system that a plain loop solves faster than LAPACK does."""
+_LEAST_TURNED = 128
+"""Rows and columns of a matrix that XLA takes long to transpose."""
 
 _LEAST_SIZE = 1 << 10
 """Fewer entries than this are solved in microseconds either way."""
 
 
 def _is_small_or_a_batch(a: Any, b: Any, **options: bool) -> bool:
-    return a.size > 0 and (a.shape[-1] <= _MOST_ROWS or a.ndim > 2)
+    return a.size > 0 and b.size > 0 and (a.shape[-1] <= _MOST_UNROLLED or a.ndim > 2)
 
 
 @substitution.implement("cpu", when=_is_small_or_a_batch, min_size=_LEAST_SIZE)
 def _(a: Array, b: Array, **options: bool) -> Array:
-    return (_unrolled if a.shape[-1] <= _MOST_ROWS else _one_by_one)(a, b, **options)
+    if a.shape[-1] <= _MOST_UNROLLED:
+        return _unrolled(a, b, **options)
+    loops = a.shape[-1] <= _MOST_LOOPED and loops_in("linalg")
+    return (loops.substitution if loops else _one_by_one)(a, b, **options)
 
 
 def _one_by_one(a: Array, b: Array, **options: bool) -> Array:
@@ -44,3 +54,19 @@ def _unrolled(
         rest = b[..., i, :] - sum(a[..., i, j, None] * x for j, x in solved.items())
         solved[i] = rest if unit else rest / a[..., i, i, None]
     return jnp.stack([solved[i] for i in rows], -2 if left else -1)
+
+
+@by_columns.implement(
+    "cpu", when=lambda a: a.size > 0, pays=lambda a: min(a.shape[-2:]) >= _LEAST_TURNED
+)
+def _(a: Array) -> Any:
+    loops = loops_in("linalg")
+    return loops.by_columns(a) if loops else NotImplemented
+
+
+@lu_factors.implement("cpu", when=lambda a: a.size > 0, min_size=_LEAST_TURNED**2)
+def _(a: Array) -> Any:
+    if not (loops := loops_in("linalg")):
+        return NotImplemented
+    packed, swaps, _ = lu_factors.formula(a)
+    return packed, swaps, loops.order_of_rows(swaps, a.shape[-2])

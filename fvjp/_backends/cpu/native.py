@@ -1,6 +1,5 @@
 """Which kernels have a body in `fvjp._backends.native`, which is imported when one is needed."""
 
-import math
 from importlib import import_module
 from typing import Any
 
@@ -10,9 +9,8 @@ import jax.numpy as jnp
 from fvjp._core import fusing, is_floating  # noqa: F401
 from fvjp._core.kernel import KERNELS
 from fvjp._jax.versions import has_known_ffi
-from fvjp._ops.products.contraction import Axes
 
-_SMALLEST = 1 << 12
+SMALLEST = 1 << 12
 """Entries of a call's largest array. Below, the formula takes microseconds and needs no Numba."""
 
 _MODULES = {
@@ -25,7 +23,6 @@ _MODULES = {
     "images.grids": "grid_sample_forward grid_sample_input_backward grid_sample_grid_backward",
     "norms.bodies": "standardize_forward standardize_backward",
     "images.pooling": "max_pool_forward unpool",
-    "products": "dot_product",
     "random": "draw_bools",
     "recurrent": "sequence_forward sequence_backward",
     "self_gated": "gated gated_backward normal_gated normal_gated_backward",
@@ -36,34 +33,33 @@ _MODULES = {
 }
 _ON_INTEGERS = ("random", "sorting")
 
-_FEWEST_PRODUCTS = 1 << 21
-"""XLA's own float32 matrix product is as fast below this, and does not have to be compiled."""
+
+def loops_in(module: str) -> Any:
+    """That file of `fvjp._backends.native`, or `None` where its loops cannot run."""
+    if has_known_ffi() and import_module("fvjp._backends.native.runtime.machine").IS_SUPPORTED:
+        return import_module(f"fvjp._backends.native.{module}")
+    return None
 
 
-def _is_large_product(a: Any, b: Any, bias: Any, *, axes: Axes, dtype: Any) -> bool:
-    shared = math.prod(a.shape[dim] for dims, _ in axes for dim in dims)
-    return a.dtype != jnp.float32 or a.size * b.size >= _FEWEST_PRODUCTS * shared
-
-
-_PAYS = {"dot_product": _is_large_product}
+def are_native(*args: Any, needs_floats: bool = True) -> bool:
+    """Whether loops take arrays of these shapes and dtypes."""
+    arrays = jax.tree.leaves(args)
+    floats = [x.dtype for x in arrays if is_floating(x.dtype)]
+    return (
+        (bool(floats) or not needs_floats)
+        and all(dtype in (jnp.float32, jnp.bfloat16, jnp.float16) for dtype in floats)
+        and all(x.size for x in arrays)
+    )
 
 
 def _implement(module: str, name: str) -> None:
     def takes(*args: Any, **static: Any) -> bool:
-        arrays = jax.tree.leaves(args)
-        floats = [x.dtype for x in arrays if is_floating(x.dtype)]
-        return (
-            (bool(floats) or module in _ON_INTEGERS)
-            and all(dtype in (jnp.float32, jnp.bfloat16, jnp.float16) for dtype in floats)
-            and all(x.size for x in arrays)
-            and has_known_ffi()
-        )
+        return are_native(*args, needs_floats=module not in _ON_INTEGERS)
 
-    @KERNELS[name].implement("cpu", when=takes, pays=_PAYS.get(name), min_size=_SMALLEST)
+    @KERNELS[name].implement("cpu", when=takes, min_size=SMALLEST)
     def _(*args: Any, **static: Any) -> Any:
-        if not import_module("fvjp._backends.native.runtime.machine").IS_SUPPORTED:
-            return NotImplemented
-        return getattr(import_module(f"fvjp._backends.native.{module}"), name)(*args, **static)
+        loops = loops_in(module)
+        return getattr(loops, name)(*args, **static) if loops else NotImplemented
 
 
 for _module, _names in _MODULES.items():

@@ -1,7 +1,7 @@
 """Batches of matrices: the checks on them, and the words that the formulas are written in."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any, TypeVar
 
 import jax
@@ -11,12 +11,14 @@ from jax import Array, lax
 from fvjp._core import (
     Shape,
     is_floating,
+    kernel,
     require_inexact,
     require_same_dtype,
     wide,
     widened,
 )
 from fvjp._jax import everywhere
+from fvjp._ops.products.contraction import dot_product
 
 T = TypeVar("T")
 
@@ -54,6 +56,25 @@ def common_batch(**operands: Array) -> Shape:
 
 def adjoint(x: Array) -> Array:
     return x.mT.conj()
+
+
+@kernel
+def by_columns(a: Array) -> Array:
+    """`a`, for a factorization. A body may lay it out as LAPACK wants it."""
+    return a
+
+
+def product(*factors: Array) -> Array:
+    """Their matrix product, from the left. A back end may have a body for a batch."""
+
+    def times(a: Array, b: Array) -> Array:
+        batch = tuple(range(a.ndim - 2))
+        if not batch or (a.shape[:-2], a.dtype) != (b.shape[:-2], b.dtype):
+            return a @ b
+        axes = ((a.ndim - 1,), (a.ndim - 2,)), (batch, batch)
+        return dot_product(a, b, None, axes=axes, dtype=a.dtype)
+
+    return reduce(times, factors)
 
 
 def hermitian_part(x: Array) -> Array:

@@ -25,7 +25,7 @@ def bodies_in(jaxpr: ClosedJaxpr) -> Bodies:
             named = Rule(call.name, source_of(body.function))
             found.registered.add(named)
             for each, group in ((call.forced(platform), found.possible), (call, found.running)):
-                if each.body_for(Target(platform, 1, set(), set())) != each.plain:
+                if each.body_for(Target(platform, 1, set())) != each.plain:
                     group.add(named)
     return found
 

@@ -14,6 +14,7 @@ from fvjp._ops.linalg.matrices import (
     matrix,
     narrowed,
     on_diagonal,
+    product,
     skew_part,
     with_adjoints,
 )
@@ -68,8 +69,8 @@ def _(g: Witnessed, y: Witnessed, a: Array, *, lower: bool) -> Array:
     is_close, is_tied = ties_among(values)
     g_values = values_cotangent(g[0], is_tied, g[2])
     g_vectors = undetermined(g[1], is_tied[..., None, :])
-    turn = skew_part(adjoint(vectors) @ g_vectors) * reciprocal_unless(is_close, gaps)
-    return vectors @ (turn + on_diagonal(g_values)) @ adjoint(vectors)
+    turn = skew_part(product(adjoint(vectors), g_vectors)) * reciprocal_unless(is_close, gaps)
+    return product(vectors, turn + on_diagonal(g_values), adjoint(vectors))
 
 
 @op(name="linalg.eigh", complex=True, remedy=_REMEDY)
@@ -89,7 +90,7 @@ def eigh(A: Array, UPLO: Triangle = "L") -> Eig:
 def _hermitian_values_pushed(a: Array, tangent: Array, *, lower: bool) -> tuple[Array, Array]:
     values, vectors, witness = _eigh(a, lower=lower)
     vectors = witnessed(vectors, witness)
-    return values, (vectors.conj() * (tangent @ vectors)).sum(-2).real
+    return values, (vectors.conj() * product(tangent, vectors)).sum(-2).real
 
 
 @op(name="linalg.eigvalsh", complex=True, remedy=_REMEDY)

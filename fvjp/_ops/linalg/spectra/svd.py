@@ -12,6 +12,7 @@ from fvjp._ops.linalg.matrices import (
     matrix,
     narrowed,
     on_diagonal,
+    product,
     skew_part,
     with_adjoints,
 )
@@ -104,14 +105,14 @@ def _tall_backward(g: SVD, y: SVD, g_witness: Array) -> Array:
     if y.U.shape[-1] > count:
         g_u += from_completion(g.U, y.U, count, is_zero.any(-1))
 
-    within = adjoint(u) @ g_u
-    left, right = skew_part(within), skew_part(vh @ adjoint(g_vh))
+    within = product(adjoint(u), g_u)
+    left, right = skew_part(within), skew_part(product(vh, adjoint(g_vh)))
     inner = (left + right) * reciprocal_unless(is_close, gaps) + on_diagonal(g_values)
     inner += (left - right) * reciprocal_unless(is_zero_sum, sums)
     if not is_tall:
-        return u @ inner @ vh
+        return product(u, inner, vh)
     shrink = reciprocal_unless(is_zero, values)[..., None, :]
-    return (u @ (inner - within * shrink) + g_u * shrink) @ vh
+    return product(product(u, inner - within * shrink) + g_u * shrink, vh)
 
 
 def thin_svd(a: Array) -> SVD:
@@ -153,7 +154,7 @@ def svd(A: Array, full_matrices: bool = True, *, driver: str | None = None) -> S
 
 def _values_pushed(a: Array, tangent: Array) -> tuple[Array, Array]:
     u, values, vh = thin_svd(a)
-    return values, (u.conj() * (tangent @ adjoint(vh))).sum(-2).real
+    return values, (u.conj() * product(tangent, adjoint(vh))).sum(-2).real
 
 
 @op(name="linalg.svdvals", complex=True, remedy=REMEDY)

@@ -10,12 +10,14 @@ from fvjp._core import named_result, op, poison, rule, staged
 from fvjp._ops.linalg.failures import first_zero_pivot, refuse
 from fvjp._ops.linalg.matrices import (
     adjoint,
+    by_columns,
     each,
     halved_lower,
     hermitian_part,
     identity_like,
     matrix,
     narrowed,
+    product,
     with_adjoints,
 )
 from fvjp._ops.linalg.systems.triangular import (
@@ -38,7 +40,7 @@ class CholeskyEx(NamedTuple):
 @rule
 def _factor(a: Array) -> tuple[Array, Array]:
     """The lower factor, and whether there is none."""
-    lower = lax.linalg.cholesky(a, symmetrize_input=False)
+    lower = lax.linalg.cholesky(by_columns(a), symmetrize_input=False)
     # A failure, or a NaN in `a`, always reaches the last entry.
     return lower, jnp.isnan(lower[..., -1:, -1:]).any((-2, -1))
 
@@ -47,8 +49,9 @@ def _factor(a: Array) -> tuple[Array, Array]:
 @with_adjoints
 def _(g: tuple[Array, None], y: tuple[Array, Array], a: Array) -> Array:
     lower, solve = y[0], partial(substitution, lower=True, unit=False)
-    inner = halved_lower(adjoint(lower) @ jnp.tril(g[0]))
-    inner = solve(lower.conj(), inner, transposed=True, left=True)
+    inner = halved_lower(product(adjoint(lower), jnp.tril(g[0])))
+    # Its adjoint gives the same Hermitian part, and already lies by columns.
+    inner = solve(lower.conj(), adjoint(inner), transposed=True, left=True)
     return hermitian_part(solve(lower, inner, transposed=False, left=False))
 
 

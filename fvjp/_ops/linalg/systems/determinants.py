@@ -19,6 +19,7 @@ from fvjp._ops.linalg.matrices import (
     patched,
 )
 from fvjp._ops.linalg.spectra.svd import thin_svd
+from fvjp._ops.linalg.systems.lu import lu_factors
 from fvjp._ops.linalg.systems.solving import inverted
 from fvjp._ops.reductions.prod import prod
 from fvjp._ops.reductions.reducing import is_normal
@@ -32,7 +33,7 @@ class Slogdet(NamedTuple):
 
 def _sign_and_pivots(a: Array) -> tuple[Array, Array]:
     """The determinant's sign, and the magnitudes whose product is its own."""
-    packed, swaps, _ = lax.linalg.lu(a.mT)
+    packed, swaps, _ = lu_factors(a.mT)
     pivots = diagonal_of(packed)
     is_swap = swaps != jnp.arange(a.shape[-1], dtype=swaps.dtype)
     return jnp.sign(jnp.where(is_swap, -pivots, pivots)).prod(-1), jnp.abs(pivots)

@@ -8,6 +8,7 @@ from jax import Array, lax
 from fvjp._core import (
     Fault,
     check_indices,
+    kernel,
     named_result,
     op,
     poison,
@@ -17,10 +18,12 @@ from fvjp._core import (
 from fvjp._ops.linalg.failures import first_zero_pivot, refuse
 from fvjp._ops.linalg.matrices import (
     adjoint,
+    by_columns,
     each,
     identity_like,
     matrix,
     narrowed,
+    product,
     with_adjoints,
     with_columns,
 )
@@ -68,7 +71,7 @@ def one_hot_rows(order: Array) -> Array:
 def undone(order: Array) -> Array:
     """The inverse of a permutation."""
     places = jnp.arange(order.shape[-1], dtype=order.dtype)
-    return jnp.where(one_hot_rows(order), places[:, None], 0).sum(-2, dtype=order.dtype)
+    return jnp.vectorize(lambda each: places.at[each].set(places), signature="(n)->(n)")(order)
 
 
 def _triangles(packed: Array) -> tuple[Array, Array]:
@@ -77,9 +80,15 @@ def _triangles(packed: Array) -> tuple[Array, Array]:
     return jnp.tril(left, -1) + identity_like(left), jnp.triu(packed[..., :count, :])
 
 
+@kernel
+def lu_factors(a: Array) -> tuple[Array, Array, Array]:
+    """The packed triangles, the swaps, and the order of the rows."""
+    return lax.linalg.lu(a)
+
+
 @rule
 def _factor(a: Array) -> tuple[Array, Array, Array]:
-    return lax.linalg.lu(a)
+    return lu_factors(by_columns(a))
 
 
 @_factor.backward
@@ -92,7 +101,7 @@ def _(g: tuple[Array, None, None], y: tuple[Array, Array, Array], a: Array) -> A
     if rows > columns:  # The rows below the square are those of A·U⁻¹.
         below = over_adjoint(g[0][..., count:, :], upper)
         g_upper -= jnp.triu(adjoint(packed[..., count:, :]) @ below)
-    inner = jnp.tril(adjoint(lower) @ g_lower - g_upper @ adjoint(upper), -1)
+    inner = jnp.tril(product(adjoint(lower), g_lower) - product(g_upper, adjoint(upper)), -1)
     # The last column of `inner` is 0, so a last pivot of 0 need not divide it.
     is_last = jnp.arange(count) == count - 1
     inner = over_adjoint(inner, jnp.where(is_last & is_last[:, None], 1, upper[..., :count]))

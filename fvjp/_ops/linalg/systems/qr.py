@@ -13,6 +13,7 @@ from fvjp._ops.linalg.matrices import (
     identity_like,
     matrix,
     narrowed,
+    product,
     with_adjoints,
     with_columns,
 )
@@ -51,12 +52,12 @@ def _(g: QR, y: QR, a: Array, *, complete: bool) -> Array:
     if y.Q.shape[-1] > count:
         g_q += from_completion(g.Q, y.Q, count, is_open.any(-1) | is_complex(a.dtype))
 
-    within = adjoint(q) @ g_q
-    turn = within - g_r @ adjoint(r)
+    within = product(adjoint(q), g_q)
+    turn = within - product(g_r, adjoint(r))
     turn = halved_lower(turn - adjoint(turn))
-    moved = q @ (turn - within) + g_q if rows > columns else q @ turn
+    moved = product(q, turn - within) + g_q if rows > columns else product(q, turn)
     regular = jnp.where((is_zero | is_open)[..., None, :], identity_like(square), square)
-    return q @ g_r + with_columns(over_adjoint(moved, regular), columns)
+    return product(q, g_r) + with_columns(over_adjoint(moved, regular), columns)
 
 
 @op(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from fvjp._core import Shape, canonical_dims, named_result, op, rule, staged
 from fvjp._ops.linalg.failures import first_zero_pivot, refuse
-from fvjp._ops.linalg.matrices import matrix, narrowed
-from fvjp._ops.linalg.systems.lu import one_hot_rows, rows_of, undone
+from fvjp._ops.linalg.matrices import by_columns, matrix, narrowed, product
+from fvjp._ops.linalg.systems.lu import lu_factors, one_hot_rows, rows_of, undone
 from fvjp._ops.linalg.systems.triangular import require_system, side_by_side, substituted
 
 Factors = tuple[Array, Array]
@@ -35,7 +35,7 @@ def _through_triangles(packed: Array, b: Array) -> Array:
 
 @rule(has_aux=True)
 def _solution(a: Array, b: Array) -> tuple[SolveEx, Factors]:
-    packed, _, order = lax.linalg.lu(a)
+    packed, _, order = lu_factors(by_columns(a))
     x = _through_triangles(packed, rows_of(b, order))
     return SolveEx(x, first_zero_pivot(packed)), (packed, order)
 
@@ -45,7 +45,7 @@ def _(g: SolveEx, y: tuple[SolveEx, Factors], a: Array, b: Array) -> tuple[Array
     (x, _), (packed, order) = y
     g_b = substituted(packed, g.result, lower=False, transposed=True)
     g_b = rows_of(substituted(packed, g_b, lower=True, unit=True, transposed=True), undone(order))
-    return -g_b @ x.mT, g_b
+    return product(-g_b, x.mT), g_b
 
 
 def holds_vectors(A: Array, B: Array) -> bool:
@@ -97,14 +97,14 @@ def solve(A: Array, B: Array, *, left: bool = True) -> Array:
 
 @rule
 def inverted(a: Array) -> InvEx:
-    packed, _, order = lax.linalg.lu(a)
+    packed, _, order = lu_factors(a)
     inverse = _through_triangles(packed, one_hot_rows(order).astype(a.dtype))
     return InvEx(inverse, first_zero_pivot(packed))
 
 
 @inverted.backward
 def _(g: InvEx, y: InvEx, a: Array) -> Array:
-    return -(y.inverse.mT @ g.inverse) @ y.inverse.mT
+    return -product(y.inverse.mT, g.inverse, y.inverse.mT)
 
 
 @staged

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from fvjp._core import Shape, kernel, op, poison, rule, staged
 from fvjp._ops.linalg.failures import first_zero_pivot, refuse
-from fvjp._ops.linalg.matrices import common_batch, diagonal_of, each, matrix, narrowed
+from fvjp._ops.linalg.matrices import common_batch, diagonal_of, each, matrix, narrowed, product
 
 
 def require_system(left: bool, **operands: Array) -> None:
@@ -67,7 +67,7 @@ def triangular_solution(a: Array, b: Array, *, lower: bool, unit: bool = False) 
 @triangular_solution.backward
 def _(g: Array, x: Array, a: Array, b: Array, *, lower: bool, unit: bool) -> tuple[Array, Array]:
     g_b = substituted(a, g, lower=lower, unit=unit, transposed=True)
-    g_a = -g_b @ x.mT
+    g_a = product(-g_b, x.mT)
     return jnp.tril(g_a, -unit) if lower else jnp.triu(g_a, +unit), g_b
 
 
