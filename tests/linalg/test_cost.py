@@ -63,7 +63,10 @@ def test_an_export_with_a_symbolic_batch_traces():
 
 @pytest.mark.parametrize("rows", [20, 130])
 def test_a_batch_of_systems_is_not_shared_out_to_threads_that_may_all_be_waiting(rows):
-    a = jax.ShapeDtypeStruct((37, rows, rows), np.float32)
-    lines = jax.jit(fvjp.linalg.solve).lower(a, a).as_text().splitlines()
+    identity = np.broadcast_to(np.eye(rows, dtype="f"), (37, rows, rows))
+    a = np.random.default_rng(0).standard_normal(identity.shape, np.float32) + rows * identity
+    solve = jax.jit(fvjp.linalg.solve)
+    np.testing.assert_allclose(solve(a, a), identity, atol=1e-5)
+    lines = solve.lower(a, a).as_text().splitlines()
     calls = [line for line in lines if "@lapack_strsm" in line or "@fvjp__substitute" in line]
     assert calls and not any("@lapack" in line and f"37x{rows}x" in line for line in calls)
