@@ -93,6 +93,7 @@ CASES = [
     _conv((2, 4, 9, 11, 6), (3, 4, 2, 3, 2), (1, 2, 2), 1),
     Sample("max_pool2d", normal(3, 2, 7, 9), (3, 2), (2, 1), 1, (1, 2), True),
     Sample("interpolate", normal(2, 3, 5, 7), (9, 4), mode="bilinear"),
+    Sample("grid_sample", normal(2, 19, 4, 7), _on_pixels(2, 5, 5, 2)),
     Sample("grid_sample", normal(3, 2, 4, 7), _on_pixels(3, 5, 5, 2)),
     Sample("grid_sample", normal(3, 2, 4, 3, 5), _on_pixels(3, 2, 3, 5, 3), padding_mode="border"),
     _attention(131, 131, is_causal=True),

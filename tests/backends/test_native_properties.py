@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fvjp._backends.native.images import planes
 from fvjp._core.kernel import bodies_of
+from fvjp._jax import Target, primitive
 from fvjp._samples.linalg import pivoted
 from fvjp._samples.sample import KEY, Sample, between, integers, mask, normal
 from tests.backends.comparing import TOLERANCES, assert_agree, forward_and_backward
@@ -74,9 +74,12 @@ def pools(draw):
 
 
 @st.composite
-def grids(draw):
+def resampling(draw):
     batch, mode = draw(BATCH), draw(st.sampled_from(["bilinear", "nearest", "bicubic"]))
-    x = normal(batch, draw(FEW), draw(FEW), draw(EDGES))
+    x = normal(batch, draw(FEW | EDGES), draw(FEW), draw(EDGES))
+    if draw(FLAG):
+        mode = "area" if draw(FLAG) else mode
+        return Sample("interpolate", x, (draw(EDGES), draw(EDGES)), mode=mode)
     return Sample("grid_sample", x, normal(batch, draw(FEW), draw(EDGES | LONG), 2), mode)
 
 
@@ -165,24 +168,38 @@ def sequences(draw):
 
 
 class EveryShape(set):
-    """As if earlier calls had laid all images channels last."""
-
     def __contains__(self, shape):
-        return True
+        return len(shape) > 2
+
+
+def in_a_network(platform, devices, shapes):
+    """As if earlier calls had laid all images channels last."""
+    return Target(platform, devices, EveryShape())
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "family",
-    [products, convolutions, pointwise, pools, grids, norms, systems, rows, attention, sequences],
+    [
+        products,
+        convolutions,
+        pointwise,
+        pools,
+        resampling,
+        norms,
+        systems,
+        rows,
+        attention,
+        sequences,
+    ],
     ids=lambda f: f.__name__,
 )
 @settings(max_examples=24)
 @given(data=st.data())
 def test_the_loops_equal_their_formulas(family, dtype, data):
     case, results = data.draw(family()), []
-    laid_out = data.draw(st.sampled_from([set, EveryShape]))
+    laid_out = data.draw(st.sampled_from([Target, in_a_network]))
     for platform in ("cpu", None):
-        with bodies_of(platform), mock.patch.object(planes, "shapes_channels_last", laid_out):
+        with bodies_of(platform), mock.patch.object(primitive, "Target", laid_out):
             results.append(jax.jit(forward_and_backward(case, dtype))(case.arrays(dtype)))
     assert_agree(*results, TOLERANCES[dtype], repr(case))

@@ -5,19 +5,18 @@ import math
 import numpy as np
 from jax import Array
 
+from fvjp._backends.native import transposing
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
     Result,
     Task,
-    blocks,
     like,
     load,
     native,
     share,
     store,
     tasks_for,
-    transpose_block,
 )
 
 
@@ -72,17 +71,5 @@ def order_of_rows(swaps: Array, rows: int) -> Array:
     return order.reshape(*swaps.shape[:-1], rows)
 
 
-@native(x="matrices rows columns", y="matrices columns rows")
-def _transpose(task: Task, x: Buffer, y: Buffer) -> None:
-    strips = blocks(x.shape[1], LANES)
-    for number in range(*share(task, len(x) * strips)):
-        matrix, strip = divmod(number, strips)
-        for j in range(0, x.shape[2], LANES):
-            transpose_block(x[matrix][strip * LANES :], j, y[matrix][j:], strip * LANES)
-
-
 def by_columns(a: Array) -> Array:
-    """XLA's own copy does not go block by block."""
-    x = _as_batch(a)
-    y, tasks = Result(x.mT.shape, x.dtype), tasks_for(x.size, x.size // x.shape[2] // LANES)
-    return _transpose(x, y, tasks=tasks).mT.reshape(a.shape)
+    return transposing.transposed(_as_batch(a)).mT.reshape(a.shape)

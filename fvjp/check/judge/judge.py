@@ -143,7 +143,8 @@ class Judge(Comparison):
     # Which rule
 
     def _invalid_on_kink(self, point: Point) -> list[Rule]:
-        return _guilty(self._each_alone(Probe("", point, special=True)), [Kind.KINK])
+        alone = self._each_alone(Probe("", point, special=True), runs_own=False)
+        return _guilty(alone, [Kind.KINK])
 
     def _minor_term(self, probe: Probe, verdict: Verdict) -> Verdict | None:
         """A wrong rule whose share of the gradient is small, as an auxiliary loss's is."""
@@ -155,10 +156,12 @@ class Judge(Comparison):
         if not trace.any():
             return None
         # A rule with several results may be meant for a function that uses only one of them.
-        guilty = _guilty(self._each_alone(probe, max_results=1), [Kind.GRADIENT])
+        guilty = _guilty(self._each_alone(probe, runs_own=False, max_results=1), [Kind.GRADIENT])
         return replace(verdict, kind=Kind.GRADIENT, wrong=trace, rules=guilty) if guilty else None
 
-    def _each_alone(self, probe: Probe, max_results: float = np.inf) -> list[tuple[Rule, Verdict]]:
+    def _each_alone(
+        self, probe: Probe, *, runs_own: bool, max_results: float = np.inf
+    ) -> list[tuple[Rule, Verdict]]:
         """The verdict on each rule by itself, given the inputs that it gets at this point."""
         verdicts = []
         size, judges = np.abs(probe.point.cotangent).max(), self._judges_of_rules
@@ -170,7 +173,8 @@ class Judge(Comparison):
                 tame = point.at(np.tanh(x) + self.tolerance.rng.uniform(0, 0.2, len(x)))
                 judges[subject] = Judge.of(subject, [point, tame, tame], self.rtol, self.seed)
             pulled = point.pulling(subject.outputs.rounded(size * point.cotangent))
-            verdicts.append((rule, judges[subject](replace(probe, point=pulled))))
+            judge = replace(judges[subject], runs_own=runs_own)
+            verdicts.append((rule, judge(replace(probe, point=pulled))))
         return verdicts
 
     def _attribute(self, probe: Probe, verdict: Verdict) -> Verdict:
@@ -186,7 +190,9 @@ class Judge(Comparison):
             certain and len(rules) == 1
         ):
             return replace(verdict, rules=rules if len(rules) == 1 else ())
-        alone = self._each_alone(replace(probe, point=verdict.point)) if rules else []
+        alone = (
+            self._each_alone(replace(probe, point=verdict.point), runs_own=True) if rules else []
+        )
         guilty = _guilty(alone, Kind)
         if guilty or certain:
             unjudged = [rule for rule in subject.primitives if rule not in dict(alone)]

@@ -12,6 +12,10 @@ from fvjp.check.trace.bodies import Bodies, bodies_in, with_bodies
 from fvjp.check.trace.points import Layout, Point, Result, Vector, join
 from fvjp.check.trace.programs import NO_NOISE, Compiled, as_traced, in_float64
 
+_MOST_FORCED = 3
+"""Rules of a function whose bodies are forced to run. A whole network is judged with those that
+run at its size, since each of the others may take seconds to compile."""
+
 
 class Program:
     """A value at a point, and with it a gradient if the jaxpr takes cotangents."""
@@ -121,7 +125,8 @@ class Subject:
 
     @cached_property
     def bodies(self) -> Bodies:
-        return bodies_in(self._own_pair)
+        found = bodies_in(self._own_pair)
+        return found if len(self.rules) <= _MOST_FORCED else found._replace(possible=found.running)
 
     @cached_property
     def has_stand_ins(self) -> bool:

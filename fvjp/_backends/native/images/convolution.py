@@ -50,9 +50,13 @@ from fvjp._backends.native.runtime import (
     viewed,
 )
 from fvjp._backends.native.sums import added_up
+from fvjp._backends.native.transposing import transposed
 from fvjp._core import DType, Shape
+from fvjp._core.kernel import shapes_channels_last
 from fvjp._jax import channels_last
 from fvjp._ops.spatial.windows import Window, counts, kernels, sizes
+
+_PICTURE_CHANNELS = 4
 
 _MOST_POSITIONS = 24 * TILE_ROWS
 """In a task. Enough to repay bringing a panel into the cache."""
@@ -151,16 +155,44 @@ def _is_depthwise(w_shape: Shape, groups: int) -> bool:
     return w_shape[:2] == (groups, 1) and groups > 1
 
 
+def _is_alone(*shapes: Shape) -> bool:
+    """Whether these are the images of a program's first convolution, as in an eager call.
+
+    Its result goes back to PyTorch's layout at once, unless it reads a picture's few channels: then
+    it is likely to be a network's first layer.
+    """
+    # The pair is no image's shape, so it only marks that there has been a first.
+    known, pair = shapes_channels_last(), (*min(shapes), *max(shapes))
+    if not known and min(shape[1] for shape in shapes) > _PICTURE_CHANNELS:
+        known.add(pair)
+    return pair in known and are_planes(*shapes)
+
+
+def _pixels(x: Array, is_alone: bool) -> Array:
+    """XLA cancels its own transposes where they meet, but is slower at those that stay."""
+    if not is_alone:
+        return channels_last(x)
+    return transposed(flat_planes(x)).reshape(len(x), *x.shape[2:], -1)
+
+
+def _images(y: Array, shape: Shape, is_alone: bool) -> Array:
+    if not is_alone:
+        return from_pixels(y, shape)
+    return transposed(y.reshape(shape[0], -1, shape[1])).reshape(shape)
+
+
 def _matrix(x: Array) -> Array:
     return channels_last(x).reshape(1, -1, x.shape[1])
 
 
-def _mix_channels(x: Array, w: Array, transposed: bool, shape: Shape) -> Array:
+def _mix_channels(x: Array, w: Array, is_transposed: bool, shape: Shape) -> Array:
     """A pointwise convolution is one matrix product in either layout."""
     matrix = w.reshape(1, len(w), -1)
     if are_planes(x.shape, shape):
-        return multiply(matrix, flat_planes(x), None, not transposed, True, x.dtype).reshape(shape)
-    return from_pixels(multiply(_matrix(x), matrix, None, True, transposed, x.dtype), shape)
+        return multiply(matrix, flat_planes(x), None, not is_transposed, True, x.dtype).reshape(
+            shape
+        )
+    return from_pixels(multiply(_matrix(x), matrix, None, True, is_transposed, x.dtype), shape)
 
 
 def correlate(x: Array, w: Array, *, window: Window, groups: int) -> Any:
@@ -171,11 +203,12 @@ def correlate(x: Array, w: Array, *, window: Window, groups: int) -> Any:
         return depthwise.apply(x, w, sweep_of(window), shape)
     if _is_pointwise(window, groups):
         return _mix_channels(x, w, False, shape)
-    images, window, joined = _joining_taps(channels_last(x), window, groups)
+    is_alone = _is_alone(x.shape, shape)
+    images, window, joined = _joining_taps(_pixels(x, is_alone), window, groups)
     filters = _in_whole_words(w, 1)
     panels = packed(filters.reshape(groups, len(w) // groups, filters.shape[1], -1), False, images)
     panels = panels.reshape(*panels.shape[:2], -1, joined * panels.shape[3], PANEL)
-    return from_pixels(_apply(images, panels, sweep_of(window), len(w), x.dtype), shape)
+    return _images(_apply(images, panels, sweep_of(window), len(w), x.dtype), shape, is_alone)
 
 
 def correlate_transposed(g: Array, w: Array, *, window: Window, groups: int) -> Any:
@@ -186,9 +219,15 @@ def correlate_transposed(g: Array, w: Array, *, window: Window, groups: int) -> 
         return depthwise.apply(g, w, sweep_of(window, True), shape)
     if _is_pointwise(window, groups):
         return _mix_channels(g, w, True, shape)
-    images, filters = _in_whole_words(channels_last(g), -1, groups), _in_whole_words(w, 0, groups)
+    is_alone = _is_alone(g.shape, shape)
+    images, filters = (
+        _in_whole_words(_pixels(g, is_alone), -1, groups),
+        _in_whole_words(w, 0, groups),
+    )
     panels = packed(filters.reshape(groups, len(filters) // groups, w.shape[1], -1), True, images)
-    return from_pixels(_apply(images, panels, sweep_of(window, True), shape[1], g.dtype), shape)
+    return _images(
+        _apply(images, panels, sweep_of(window, True), shape[1], g.dtype), shape, is_alone
+    )
 
 
 def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Any:
@@ -198,7 +237,8 @@ def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Any:
     if _is_depthwise(shape, groups):
         dw = depthwise.filter_gradient(x, g, sweep_of(window))
     elif not _is_pointwise(window, groups):
-        dw = dense_filter_gradient(channels_last(x), channels_last(g), window, groups)
+        is_alone = _is_alone(x.shape, g.shape)
+        dw = dense_filter_gradient(_pixels(x, is_alone), _pixels(g, is_alone), window, groups)
     elif are_planes(x.shape, g.shape) and math.prod(x.shape[2:]) >= min(shape[:2]):
         # Each image's own gradient is then no larger than an operand.
         each = multiply(flat_planes(g), flat_planes(x), None, True, False, np.float32)

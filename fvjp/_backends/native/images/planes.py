@@ -43,10 +43,14 @@ def from_pixels(y: Array, shape: Shape) -> Array:
     return channels_first(y.reshape(shape[0], *shape[2:], shape[1]))
 
 
-def rooms_for(*shapes: Shape) -> tuple[tuple[Scratch, ...], int]:
+def rooms_for(
+    *shapes: Shape, most_entries: int = _CACHED_ENTRIES, least_width: int = LANES
+) -> tuple[tuple[Scratch, ...], int]:
     """For each of these images, `[pixels, some channels]`. And the number of tasks."""
     (batch, channels, *_), most = shapes[0], max(math.prod(shape[2:]) for shape in shapes)
-    width = min(max(_CACHED_ENTRIES // most // LANES, 1) * LANES, rounded_up(channels, LANES))
+    width = min(
+        max(most_entries // most // least_width, 1) * least_width, rounded_up(channels, LANES)
+    )
     rooms = tuple(Scratch((math.prod(shape[2:]), width)) for shape in shapes)
     return rooms, tasks_for(batch * channels * most, batch * -(-channels // width))
 
@@ -64,17 +68,17 @@ def first_plane(number: int, x: Buffer, room: Buffer) -> tuple[int, int]:
 
 
 @compiled
-def to_pixels(x: Buffer, image: int, channel: int, room: Buffer) -> None:
-    """With zeros past the last channel."""
+def to_pixels(x: Buffer, image: int, channel: int, room: Buffer, first: int = 0) -> None:
+    """From the pixel `first` on, with zeros past the last one and past the last channel."""
     planes = x[image]
     for c in range(0, room.shape[1], LANES):
         for i in range(0, len(room), LANES):
-            transpose_block(planes[min(channel + c, len(planes)) :], i, room[i:], c)
+            transpose_block(planes[min(channel + c, len(planes)) :], first + i, room[i:], c)
 
 
 @compiled
-def to_planes(room: Buffer, y: Buffer, image: int, channel: int) -> None:
+def to_planes(room: Buffer, y: Buffer, image: int, channel: int, first: int = 0) -> None:
     planes = y[image][channel : channel + room.shape[1]]
     for c in range(0, len(planes), LANES):
         for i in range(0, len(room), LANES):
-            transpose_block(room[i:], c, planes[c:], i)
+            transpose_block(room[i:], c, planes[c:], first + i)

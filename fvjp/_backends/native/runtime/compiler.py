@@ -20,7 +20,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from fvjp._backends.native.runtime import dispatch, machine
 from fvjp._backends.native.runtime.buffers import BufferType, View
-from fvjp._backends.native.runtime.primitives import I64, POINTER, Code, compiled
+from fvjp._backends.native.runtime.primitives import I64, OPTIONS, POINTER, Code
 
 _ENTRY = "entry"
 _engines: list[Any] = []
@@ -80,7 +80,7 @@ Wrapper = Callable[[Any, Callable[[Code, list[Any]], tuple[Any, Any]], Any], Non
 
 
 def module_of(function: Callable[..., Any], kinds: tuple[Any, ...], wrap: Wrapper) -> Any:
-    dispatcher = compiled(function, inline=False)
+    dispatcher = numba.njit(**OPTIONS)(function)  # type: ignore[call-overload]
     dispatcher.compile(kinds)
     found = dispatcher.overloads[kinds]
     context, module = found.target_context, found.target_context.create_module(_ENTRY)

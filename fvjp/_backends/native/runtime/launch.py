@@ -130,7 +130,7 @@ class Loop:
 
 def native(**dims: str) -> Callable[[Callable[..., None]], Loop]:
     """Mark `function(task, *arguments)` as a loop. `x="rows columns"` names the dims of `x`."""
-    return lambda function: Loop(inspect.unwrap(function), dims)
+    return lambda function: Loop(function, dims)
 
 
 def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:

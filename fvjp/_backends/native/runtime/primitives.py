@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import lower_builtin
+from numba.extending import lower_builtin, register_jitable
 
 from fvjp._backends.native.runtime.machine import CHECKS_BOUNDS
 
@@ -78,7 +77,15 @@ def primitive(definition: Definition) -> Any:
     return key
 
 
+OPTIONS = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+    "error_model": "numpy",
+}
+"""Code that allocates nothing and needs no interpreter."""
+
+
 def compiled(function: Callable[..., Any], *, inline: bool = True) -> Any:
-    """A Python function for loops to call. It allocates nothing and needs no interpreter."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(error_model="numpy", forceinline=inline, **options)(function)  # type: ignore[call-overload]
+    """A Python function for loops to call. It is compiled once for all integer arguments."""
+    return register_jitable(forceinline=inline, **OPTIONS)(function)
