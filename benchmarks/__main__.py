@@ -46,7 +46,8 @@ def _measured(
         try:
             row = worker("benchmarks.compare:measure", job, settings)
             for contestant in row.get("peak", ()):
-                with Worker(job.allocator) as alone:
+                # A heap that never shrinks would show how its blocks happened to fall.
+                with Worker("default") as alone:
                     row["peak"][contestant] = alone("benchmarks.peak:peak_bytes", job, contestant)
         except Exception as error:  # One case must not cost the rest of a long run.
             if not isinstance(error, Failure):
