@@ -20,6 +20,17 @@ def errors(found, exact):
     }
 
 
+class StayingWide(torch.overrides.TorchFunctionMode):
+    """transformers casts to float32 for its norms and its loss. An oracle that did so would share
+    PyTorch's own rounding errors there, and count them against fvjp."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        is_cast = function in (torch.Tensor.float, torch.Tensor.to)
+        narrows = is_cast and (args[0].dtype, result.dtype) == (torch.float64, torch.float32)
+        return args[0] if narrows else result
+
+
 @pytest.mark.models
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_the_loss_gradients_and_buffers_are_as_near_the_exact_ones_as_pytorchs(name):
@@ -29,7 +40,8 @@ def test_the_loss_gradients_and_buffers_are_as_near_the_exact_ones_as_pytorchs(n
     batch = {name: torch.tensor(x) for name, x in arrays.items()}
     ours, theirs = in_fvjp(fvjp.from_torch(module), (), batch), in_pytorch(module, (), batch)
     wide = {name: x.double() if x.is_floating_point() else x for name, x in batch.items()}
-    exact = in_pytorch(module.double(), (), wide)
+    with StayingWide():
+        exact = in_pytorch(module.double(), (), wide)
     assert ours.keys() == exact.keys()
     ours, theirs = (max(errors(found, exact).values()) for found in (ours, theirs))
     print(f"{name}: the worst error is {ours:.0e}, and PyTorch's {theirs:.0e}")

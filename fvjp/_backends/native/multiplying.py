@@ -21,9 +21,9 @@ from fvjp._backends.native.runtime import (
     as_words,
     blocks,
     compiled,
-    load_tile,
     load_words,
     per_word,
+    plus_stored,
     prefetch,
     share,
     store,
@@ -129,9 +129,10 @@ def _for_any_width(add_products: Callable[..., Any]) -> Any:
     """
     add_products = compiled(add_products)
 
-    def on_tile(like: Any, sums: Buffer, column: int, is_first: bool, factors: Any) -> None:
-        tile = like if is_first else load_tile(like, sums, column)
-        store_tile(add_products(tile, *factors), sums, column)
+    def on_tile(zeros: Any, sums: Buffer, column: int, is_first: bool, factors: Any) -> None:
+        # From zero, and not from the sums so far, beside which small terms would be lost.
+        tile = add_products(zeros, *factors)
+        store_tile(tile if is_first else plus_stored(tile, sums, column), sums, column)
 
     on_tile = compiled(on_tile, inline=False)
 

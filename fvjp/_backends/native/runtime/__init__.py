@@ -21,7 +21,7 @@ from fvjp._backends.native.runtime.machine import LANES, MULTIPLIES_PAIRS, TILE_
 from fvjp._backends.native.runtime.primitives import compiled
 from fvjp._backends.native.runtime.tiles import (
     add_outer,
-    load_tile,
+    plus_stored,
     store_tile,
     zero_row,
     zero_tile,

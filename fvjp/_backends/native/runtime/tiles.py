@@ -53,12 +53,15 @@ def zero_row() -> Any:
 
 
 @primitive
-def load_tile(tile: TileType, sums: BufferType, start: Any) -> Any:
-    """`load_tile(like, sums, column)`: from the first rows of `sums`."""
+def plus_stored(tile: TileType, sums: BufferType, start: Any) -> Any:
+    """`plus_stored(tile, sums, column)`: the tile plus the first rows of `sums`."""
 
-    def emit(code: Code, like: Any, x: Any, column: Any) -> Any:
+    def emit(code: Code, values: Any, x: Any, column: Any) -> Any:
         pointers = _pointers(tile, View.of(code, sums, x), code.index(column, start))
-        return cgutils.pack_array(code.builder, [code.load(p, align=4) for p in pointers])
+        terms = zip(cgutils.unpack_tuple(code.builder, values), pointers)
+        return cgutils.pack_array(
+            code.builder, [code.fadd(a, code.load(p, align=4)) for a, p in terms]
+        )
 
     return tile, emit
 
