@@ -36,6 +36,25 @@ def test_large_calls_are_native_and_small_ones_and_exports_are_not():
     assert "fvjp_" not in jax.export.export(jax.jit(fvjp.softmax))(X).mlir_module()
 
 
+def test_a_long_product_keeps_small_terms_that_follow_a_large_one():
+    """As in the gradient of a language model's head, where one logit's is −1."""
+    a, b = np.full((12, 49152), 2.0**-26, "float32"), np.ones((49152, 64), "float32")
+    a[:, 0] = 1
+    assert is_native(fvjp.matmul, a, b)
+    np.testing.assert_allclose(jax.jit(fvjp.matmul)(a, b), 1 + 49151 * 2.0**-26, 5e-6)
+
+
+def test_a_loop_that_only_waits_for_a_mapped_array_runs_once():
+    @native(y="n")
+    def seven(task, y):
+        y[0] = 7
+
+    mapped = jax.jit(jax.vmap(lambda x: seven(Result((1,)), tasks=1, after=[x])))
+    (call,) = [line for line in mapped.lower(X).as_text().splitlines() if "@fvjp_seven" in line]
+    assert call.endswith("-> tensor<1xf32>")
+    np.testing.assert_array_equal(mapped(X), np.full((len(X), 1), 7))
+
+
 @pytest.mark.parametrize(
     ("module", "name", "value"),
     [(registry, "has_known_ffi", lambda: False), (machine, "IS_SUPPORTED", False)],
@@ -143,10 +162,11 @@ import sys, jax, numpy as np, fvjp
 assert "numba" not in sys.modules
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
-y = jax.jit(fvjp.softmax)(np.load(sys.argv[1]))
+from numba.core.event import install_recorder
+with install_recorder("numba:run_pass") as passes:
+    y = jax.jit(fvjp.softmax)(np.load(sys.argv[1]))
 np.save(sys.argv[2], y)
-from fvjp._backends.native.functions import exp
-print(bool(exp.overloads), any("cache_hits" in event for event in events))
+print(bool(passes.buffer), any("cache_hits" in event for event in events))
 """
 
 
