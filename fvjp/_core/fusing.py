@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fvjp._core.dtypes import is_floating
 from fvjp._core.kernel import kernel
 from fvjp._jax import ClosedJaxpr, jaxpr_as_fun, with_late_reads
 
@@ -41,7 +42,7 @@ def with_signals(value_and_grad: Callable[[Any], Pair], weights: Any) -> tuple[P
     found = jaxpr_as_fun(jaxpr)(*leaves)
     reads: dict[int, list[Array]] = {}
     for place, y in zip(places, found[count:]):
-        if leaves[place].size >= _LEAST_SIZE and y.size:
+        if leaves[place].size >= _LEAST_SIZE and is_floating(y.dtype):
             reads.setdefault(id(leaves[place]), []).append(y)
     signals = {key: signal_after(arrays) for key, arrays in reads.items()}
     return jax.tree.unflatten(jax.tree.structure(shapes), found[:count]), signals

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import fvjp
 from fvjp._core.kernel import bodies_of
@@ -82,3 +83,23 @@ def test_a_donated_weight_is_not_copied(layer):
     state = fvjp.TrainState.create([jnp.ones((256, 256)) for _ in range(3)], optimizer)
     step = fvjp.train_step(deep, optimizer, donate=True).lower(state, jnp.ones((64, 256)))
     assert not re.findall(r"f32\[256,256\]\S* copy\(", step.compile().as_text())
+
+
+def two_layers(weights, x):
+    return fvjp.linear(fvjp.tanh(fvjp.linear(x, weights[0])), weights[1]).mean()
+
+
+@pytest.mark.parametrize("way", ["plain", "explicit mesh", "any batch"])
+def test_an_update_that_waits_for_the_backward_pass_is_optaxs(way):
+    weights = [*RANDOM.standard_normal((2, 128, 128), np.float32) / 11]
+    x, optimizer = RANDOM.standard_normal((64, 128), np.float32), optax.sgd(1.0, 0.9)
+    grads = jax.grad(lambda w: (jnp.tanh(x @ w[0].T) @ w[1].T).mean())(weights)
+    state = fvjp.TrainState.create([*map(jnp.array, weights)], optimizer)
+    step = fvjp.train_step(two_layers, optimizer, donate=True)
+    if way == "explicit mesh":
+        mesh = jax.make_mesh((4,), ("batch",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+        x = jax.device_put(x, NamedSharding(mesh, PartitionSpec("batch")))
+    elif way == "any batch":
+        batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 128"), np.float32)
+        step = jax.export.export(step)(state, batch).call
+    assert_close(step(state, x)[0].params, [w - grad for w, grad in zip(weights, grads)])

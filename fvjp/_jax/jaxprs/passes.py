@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, Literal
+from jax.extend.core import ClosedJaxpr, DropVar, Literal
 
 
 def variables(atoms: Sequence[Any]) -> list[Any]:
@@ -32,7 +32,7 @@ def with_late_reads(closed: ClosedJaxpr, values: int) -> tuple[ClosedJaxpr, list
             for result in eqn.outvars:
                 if len(operands) == 1 and (result.aval.size, result.aval.dtype) == kind:
                     origins[result] = place
-                elif i >= boundary and result not in ends and str(result) != "_":
+                elif i >= boundary and result not in ends and not isinstance(result, DropVar):
                     reads[place, result] = None
     longer = jaxpr.replace(outvars=[*jaxpr.outvars, *(var for _, var in reads)])
     return ClosedJaxpr(longer, closed.consts), [place for place, _ in reads]
