@@ -70,6 +70,7 @@ CASES = [
     Sample("cumprod", between(0.25, 1.75, 37, 3), 0),
     Sample("linalg.solve_triangular", separated(5, 3, 3), normal(5, 3, 2), upper=True),
     Sample("linalg.cholesky", hermitian(5, 3, 3)),
+    Sample("linalg.svdvals", separated(5, 3, 2)),
     Sample("linalg.solve", pivoted(3, 19, 19), normal(3, 19, 37)),
     Sample("linalg.lu_factor", pivoted(2, 19, 37)),
     Sample("sort", normal(5, 37), 1, True),

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from fvjp._backends.cpu.native import loops_in
 from fvjp._ops.linalg.matrices import by_columns
+from fvjp._ops.linalg.spectra.decomposing import sum_of_entries
 from fvjp._ops.linalg.systems.lu import lu_factors
 from fvjp._ops.linalg.systems.triangular import substitution
 
@@ -70,3 +71,13 @@ def _(a: Array) -> Any:
         return NotImplemented
     packed, swaps, _ = lu_factors.formula(a)
     return packed, swaps, loops.order_of_rows(swaps, a.shape[-2])
+
+
+@sum_of_entries.implement(
+    "cpu", when=lambda a: 0 < math.prod(a.shape[-2:]) <= _MOST_UNROLLED**2, min_size=_LEAST_SIZE
+)
+def _(a: Array) -> Array:
+    """XLA would hand a reduction to its pool. A batched LAPACK call that follows on one of the
+    pool's threads often gets no second core."""
+    first, *others = jnp.unstack(lax.collapse(a, -2), axis=-1)
+    return sum(others, first)

@@ -8,7 +8,7 @@ that reaches them becomes NaN, and only one that is exactly 0 passes.
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import poison, rule
+from fvjp._core import larger, poison, rule
 from fvjp._ops.linalg.matrices import adjoint, each
 
 _ROUNDINGS = 16
@@ -35,7 +35,7 @@ def gaps_of(values: Array) -> Array:
 
 def ties_among(values: Array) -> tuple[Array, Array]:
     """Which pairs of the sorted `values` count as equal, and which values are in such a pair."""
-    reach = resolution_of(values)
+    reach = resolution(larger(jnp.abs(values[..., :1]), jnp.abs(values[..., -1:])))
     edges = [(0, 0)] * (values.ndim - 1) + [(1, 1)]
     joins = jnp.pad(jnp.abs(jnp.diff(values)) <= reach, edges)[..., : values.shape[-1] + 1]
     return jnp.abs(gaps_of(values)) <= reach[..., None], joins[..., :-1] | joins[..., 1:]

@@ -6,10 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core import is_complex, poison
+from fvjp._core import is_complex, kernel, poison
 from fvjp._core.rule import as_in_a_rule
 from fvjp._jax import default_matmul_precision
 from fvjp._ops.reductions.reducing import exponent_of, power_of_two, power_of_two_above
+
+
+@kernel
+def sum_of_entries(a: Array) -> Array:
+    return a.sum((-2, -1))
 
 
 def unit_of(a: Array) -> Array:
@@ -18,7 +23,7 @@ def unit_of(a: Array) -> Array:
     It is a power of two, and as near to 1 as will do, so that the smallest entries survive.
     """
     shrunk = lax.stop_gradient(a) / power_of_two_above(a.shape[-2] * a.shape[-1])
-    mean = jnp.abs(shrunk).sum((-2, -1))
+    mean = sum_of_entries(jnp.abs(shrunk))
     exponent, safe = exponent_of(mean), jnp.finfo(mean.dtype).maxexp // 4
     excess = exponent - jnp.clip(exponent, -safe, safe)
     return poison(power_of_two(excess, mean.dtype), ~jnp.isfinite(mean))
