@@ -36,6 +36,14 @@ def test_a_rule_saves_less_than_autodiff(call):
     assert saved_floats(lambda a: call(linalg, a)) < saved_floats(lambda a: call(jnp.linalg, a))
 
 
+def test_bags_of_a_matrix_save_only_their_indices():
+    table, indices = jnp.ones((7, 3)), jnp.zeros((5, 11), int)
+    pullback = jax.jit(lambda w, i: jax.vjp(lambda w: fvjp.embedding_bag(i, w), w)[1])(
+        table, indices
+    )
+    assert sum(x.size for x in jax.tree.leaves(pullback)) == indices.size
+
+
 def factorizations(function):
     """LAPACK's routines that the compiled program always runs, and not in a branch."""
     entry = jax.jit(function).lower(A).compile().as_text().partition("\nENTRY")[2]

@@ -117,31 +117,32 @@ def embedding_bag(
         raise ValueError(f"per_sample_weights needs mode='sum', and input's shape {input.shape}")
     if mode == "max" and (scale_grad_by_freq or sparse):
         raise ValueError("mode='max' goes with neither scale_grad_by_freq nor sparse")
-    size, bags = weight.shape[0], _bags(input, offsets, include_last_offset)
+    size, count = weight.shape[0], _bags(input, offsets, include_last_offset).size
     if padding_idx is not None and not -size <= padding_idx < size:
         raise IndexError(f"padding_idx {padding_idx} is out of range for {size} rows")
-    if 0 in (*input.shape, *weight.shape, bags.size):
-        return jnp.zeros_like(weight, shape=(bags.size, weight.shape[1]))
+    if 0 in (*input.shape, *weight.shape, count):
+        return jnp.zeros_like(weight, shape=(count, weight.shape[1]))
 
-    index = converted(input.ravel(), default_int())
-    factors = jnp.ones_like(index, widened(weight.dtype))
-    if per_sample_weights is not None:
-        factors = wide(per_sample_weights.ravel())
-    factors = poison(factors, (index < 0) | (index >= size))
-    rows = jnp.clip(index, 0, size - 1)
-    if padding_idx is not None:
-        rows = jnp.where(index == padding_idx % size, -1, rows)
-        bags = bags._replace(lengths=_totals(jnp.ones_like(factors), rows, bags))
+    is_adjusted = max_norm is not None or scale_grad_by_freq
 
-    @jax.checkpoint  # The rows that `embedding` gathers are not to be saved either.
-    def through_embedding(weight: Array, factors: Array) -> Array:
-        table = embedding(index, weight, None, max_norm, norm_type, scale_grad_by_freq)
-        return _pooled(table, jnp.where(rows < 0, -1, jnp.arange(rows.size)), bags, factors, mode)
+    def pooled(table: Array, scales: Array | None) -> Array:
+        index = converted(input.ravel(), default_int())
+        bags = _bags(input, offsets, include_last_offset)
+        ones = jnp.ones_like(index, widened(table.dtype))
+        factors = ones if scales is None else wide(scales.ravel())
+        factors = poison(factors, (index < 0) | (index >= size))
+        rows = jnp.clip(index, 0, size - 1)
+        if padding_idx is not None:
+            rows = jnp.where(index == padding_idx % size, -1, rows)
+            bags = bags._replace(lengths=_totals(ones, rows, bags))
+        if is_adjusted:
+            table = embedding(index, table, None, max_norm, norm_type, scale_grad_by_freq)
+            rows = jnp.where(rows < 0, -1, jnp.arange(rows.size))
+        return _pooled(table, rows, bags, factors, mode)
 
-    if max_norm is None and not scale_grad_by_freq:
-        y = _pooled(weight, rows, bags, factors, mode)
-    else:
-        y = through_embedding(weight, factors)
+    # Neither the rows that `embedding` gathers are worth saving, nor a matrix's numbers of bags.
+    saves_little = is_adjusted or (offsets is None and mode != "max")
+    y = (jax.checkpoint(pooled) if saves_little else pooled)(weight, per_sample_weights)
     if offsets is not None:
-        y = poison(y, _are_disordered(offsets, index.size))
+        y = poison(y, _are_disordered(offsets, input.size))
     return y.astype(weight.dtype)
