@@ -134,6 +134,7 @@ def test_a_loop_compiles_for_neon():
         _type_of(Task(0, 1)),
         *(BufferType(jnp.dtype(d), n) for n, d in sizes),
         _type_of(Plan(*[0] * 6)),
+        _type_of(False),
     )
     module = compiler.module_of(_multiply.function, kinds, compiler.handler_of("multiply", kinds))
     llvm.initialize_all_targets()
