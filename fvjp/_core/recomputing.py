@@ -47,9 +47,6 @@ def keeping_less(value_and_grad: Callable[[], T]) -> T:
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return value_and_grad()
 
-    def recall(kept: Array, g: Array, operands: list[Array], recipe: ClosedJaxpr) -> tuple:
-        return recalled(kept, g, operands, recipe=recipe)
-
     jaxpr, shapes = jax.make_jaxpr(value_and_grad, return_shape=True)()
-    found = run_recalling(jaxpr, len(jax.tree.leaves(shapes[0])), recall, LEAST_SIZE)
+    found = run_recalling(jaxpr, len(jax.tree.leaves(shapes[0])), recalled, LEAST_SIZE)
     return jax.tree.unflatten(jax.tree.structure(shapes), found)

@@ -35,6 +35,7 @@ from fvjp._backends.native.runtime import (
     Task,
     as_words,
     blocks,
+    compiled,
     load,
     native,
     per_word,
@@ -104,6 +105,16 @@ def plan_product(batch: int, m: int, n: int, k: int, per_word: int, left_by_rows
     return Plan(left_by_rows, False, rows, columns, depth * per_word, parts)
 
 
+@compiled
+def block_of(task: Task, plan: Plan, m: int, n: int) -> tuple[int, int, int, int, int, int]:
+    """A task's matrix in the batch, its part of the sum, and its block's corner and size."""
+    rest, across = divmod(task.number, blocks(n, plan.columns))
+    rest, down = divmod(rest, blocks(m, plan.rows))
+    batch, part = divmod(rest, plan.parts)
+    top, column = down * plan.rows, across * plan.columns
+    return batch, part, top, column, min(plan.rows, m - top), min(plan.columns, n - column)
+
+
 @native(a="batch_or_1 a_rows a_columns", b="batch b_rows b_columns", bias="n", c="parts batch m n")
 def _multiply(
     task: Task,
@@ -120,11 +131,7 @@ def _multiply(
     """With `adds`, the product is added to what `c` holds."""
     _, _, m, n = c.shape
     k = a.shape[2] if plan.left_by_rows else a.shape[1]
-    rest, across = divmod(task.number, blocks(n, plan.columns))
-    rest, down = divmod(rest, blocks(m, plan.rows))
-    batch, part = divmod(rest, plan.parts)
-    top, column = down * plan.rows, across * plan.columns
-    height, width = min(plan.rows, m - top), min(plan.columns, n - column)
+    batch, part, top, column, height, width = block_of(task, plan, m, n)
     own_a, own_b, own_c = a[batch % len(a)], b[batch], c[part, batch][top : top + height]
     first, last = share(Task(part, plan.parts), blocks(k, plan.depth))
     strips, per_strip = blocks(height, TILE_ROWS), blocks(width, PANEL)

@@ -24,7 +24,8 @@ from fvjp._core import DType
 from fvjp._core.kernel import shapes_channels_last
 from fvjp._jax import channels_last
 
-_MOST_PARTS = 16
+MOST_PARTS = 16
+"""That rows are cut into, where each part leaves sums for every column."""
 
 
 @native(parts="parts n", sums="n")
@@ -59,7 +60,7 @@ def _sum_rows(task: Task, g: Buffer, parts: Buffer) -> None:
 
 def sum_of_rows(g: Array) -> Array:
     rows = g.reshape(-1, g.shape[-1])
-    tasks = tasks_for(g.size, len(rows), _MOST_PARTS)
+    tasks = tasks_for(g.size, len(rows), MOST_PARTS)
     return added_up(_sum_rows(rows, Result((tasks, g.shape[-1])), tasks=tasks), np.float32)
 
 

@@ -32,9 +32,8 @@ _SMALL_SHARE = 8
 _SPARED_SHARE = 1 / 4
 """Of the entries that could be computed again, the most that are kept for being in small arrays."""
 
-Recall = Callable[[Array, Array, list[Array], ClosedJaxpr], tuple[Array, Array]]
-"""From a kept array, a cotangent that meets it, and a recipe's operands and jaxpr, to the array and
-the cotangent to go on with."""
+Recall = Callable[..., tuple[Array, Array]]
+"""`recall(kept, cotangent, operands, recipe=jaxpr)`: the array and the cotangent to go on with."""
 
 
 @dataclass(eq=False)
@@ -187,7 +186,7 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
             return copies.get(recipe.result, known[var])
         given = [known[x.var] for x in recipe.operands]
         traced = jax.make_jaxpr(recipe.evaluate)(*given)
-        copy, known[g] = recall(known[var], known[g], given, traced)
+        copy, known[g] = recall(known[var], known[g], given, recipe=traced)
         if not wants_own:
             copies[recipe.result] = copy
         return copy

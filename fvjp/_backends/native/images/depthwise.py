@@ -39,12 +39,9 @@ from fvjp._backends.native.runtime import (
     tasks_for,
     viewed,
 )
-from fvjp._backends.native.sums import added_up
+from fvjp._backends.native.sums import MOST_PARTS, added_up
 from fvjp._core import Shape
 from fvjp._jax import channels_last
-
-_MOST_PARTS = 16
-"""That a filter's gradient is summed in."""
 
 
 @compiled
@@ -118,7 +115,7 @@ def filter_gradient(x: Array, g: Array, sweep: Sweep) -> Array:
     patches, (rooms, tasks) = patches_of(sweep), rooms_for(x.shape, g.shape)
     positions, in_planes = math.prod(patches.positions), are_planes(x.shape, g.shape)
     how = _how(sweep, patches, Scratch((positions, LANES)), Scratch((positions,), np.int32))
-    tasks = min(tasks if in_planes else _tasks(x, patches), _MOST_PARTS)
+    tasks = min(tasks if in_planes else _tasks(x, patches), MOST_PARTS)
     parts = Result((tasks, sweep.taps.shape[2], x.shape[1]))
     if in_planes:
         found = _filter_gradient_of_planes(

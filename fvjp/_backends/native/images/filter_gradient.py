@@ -20,9 +20,10 @@ from fvjp._backends.native.multiplying import (
     ceiling,
     multiply_at,
     prefetch_share,
+    rounded_up,
     word_dtype,
 )
-from fvjp._backends.native.products import Plan, plan_product
+from fvjp._backends.native.products import Plan, block_of, plan_product
 from fvjp._backends.native.runtime import (
     LANES,
     TILE_ROWS,
@@ -67,11 +68,7 @@ def _filter_gradient(
     """`x` has `batch` images, and `pixel` words from one pixel to the next."""
     _, _, outputs, entries = dw.shape
     positions = batch * sweep.target[0] * sweep.target[1] * sweep.target[2]
-    rest, across = divmod(task.number, blocks(outputs, plan.columns))
-    rest, down = divmod(rest, blocks(entries, plan.rows))
-    group, part = divmod(rest, plan.parts)
-    top, column = down * plan.rows, across * plan.columns
-    height, width = min(plan.rows, entries - top), min(plan.columns, outputs - column)
+    group, part, top, column, height, width = block_of(task, plan, entries, outputs)
     left, tiles = group * outputs + column, blocks(height, TILE_ROWS)
     first, last = share(Task(part, plan.parts), blocks(positions, plan.depth))
     for run in range(first, last):
@@ -128,7 +125,9 @@ def filter_gradient(images: Array, g: Array, window: Window, groups: int) -> Any
     sweep = sweep_of(tuple(replace(slide, kernel=1) for slide in window))
     batch, entries = x.shape[2], len(offsets)
     plan = plan_product(groups, entries, outputs, batch * math.prod(sweep.target), 1, False)
-    plan = plan._replace(rows=ceiling(plan.rows, 48) * 48, depth=min(plan.depth, _DEPTH))
+    # Whole tiles, and whole vectors too, since the sums are stored transposed.
+    rows = rounded_up(plan.rows, math.lcm(TILE_ROWS, LANES))
+    plan = plan._replace(rows=rows, depth=min(plan.depth, _DEPTH))
     dw = _filter_gradient(
         x.reshape(groups, -1),
         offsets,

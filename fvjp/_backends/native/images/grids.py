@@ -21,6 +21,7 @@ from fvjp._backends.native.images.planes import (
     to_pixels,
     to_planes,
 )
+from fvjp._backends.native.multiplying import ceiling
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -123,7 +124,7 @@ def _rooms(lead: Shape, grid: Array, sampler: Sampler) -> tuple[tuple[Scratch, S
 
 
 def _thin_tasks(y: Any) -> int:
-    return tasks_for(4 * math.prod(y.shape), y.shape[0] * -(-y.shape[2] // thin_grids.POINTS))
+    return tasks_for(4 * math.prod(y.shape), y.shape[0] * ceiling(y.shape[2], thin_grids.POINTS))
 
 
 def grid_sample_forward(x: Array, grid: Array, *, sampler: Sampler) -> Array:
@@ -161,7 +162,7 @@ def grid_sample_grid_backward(g: Array, x: Array, grid: Array, *, sampler: Sampl
         )
     else:
         rooms, tasks = _rooms(x.shape[:2], grid, sampler)
-        parts = (Result((-(-x.shape[1] // rooms[0].shape[1]), *shape)),) * len(neighbours)
+        parts = (Result((ceiling(x.shape[1], rooms[0].shape[1]), *shape)),) * len(neighbours)
         found = jax.tree.leaves(_overlap(*operands, parts, rooms, tasks=tasks))
         overlaps = [added_up(each, np.float32) for each in found]
     return along_slopes(overlaps, neighbours).reshape(grid.shape).astype(g.dtype)

@@ -8,7 +8,7 @@ import math
 
 from jax import Array
 
-from fvjp._backends.native.multiplying import rounded_up
+from fvjp._backends.native.multiplying import ceiling, rounded_up
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -52,7 +52,7 @@ def rooms_for(
         max(most_entries // most // least_width, 1) * least_width, rounded_up(channels, LANES)
     )
     rooms = tuple(Scratch((math.prod(shape[2:]), width)) for shape in shapes)
-    return rooms, tasks_for(batch * channels * most, batch * -(-channels // width))
+    return rooms, tasks_for(batch * channels * most, batch * ceiling(channels, width))
 
 
 @compiled

@@ -9,7 +9,7 @@ from jax import Array
 from fvjp._backends.cpu.fusion import unshared
 from fvjp._backends.native.functions import fill
 from fvjp._backends.native.norms.channels import Channels
-from fvjp._backends.native.norms.moments import MOST_PARTS, record, statistics_for
+from fvjp._backends.native.norms.moments import record, statistics_for
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -25,7 +25,7 @@ from fvjp._backends.native.runtime import (
     tasks_for,
     viewed,
 )
-from fvjp._backends.native.sums import added_up
+from fvjp._backends.native.sums import MOST_PARTS, added_up
 from fvjp._ops.layers.standardize import Statistics
 
 _ROWS_AT_ONCE = 8

@@ -15,9 +15,6 @@ from fvjp._backends.native.runtime import (
 )
 from fvjp._ops.layers.standardize import Statistics
 
-MOST_PARTS = 16
-"""That rows are cut into, where each part leaves sums for every column."""
-
 
 @compiled
 def add_moments(row: Buffer, origin: float, sums: Vector, squares: Vector) -> tuple[Vector, Vector]:

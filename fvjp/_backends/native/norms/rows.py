@@ -5,7 +5,6 @@ from jax import Array
 
 from fvjp._backends.native.functions import RUN, fetch_next, fill
 from fvjp._backends.native.norms.moments import (
-    MOST_PARTS,
     add_moments,
     normalized,
     record,
@@ -27,7 +26,7 @@ from fvjp._backends.native.runtime import (
     total,
     viewed,
 )
-from fvjp._backends.native.sums import added_up
+from fvjp._backends.native.sums import MOST_PARTS, added_up
 from fvjp._ops.layers.standardize import Statistics
 
 
