@@ -40,7 +40,7 @@ def _correlate(x: Array, w: Array, *, window: Window, groups: int) -> Array:
 
 
 @correlate_transposed.implement("gpu", shards=True)
-def _(g: Array, w: Array, *, window: Window, groups: int) -> Array:
+def _(g: Array, w: Array, *, window: Window, groups: int, is_gradient: bool) -> Array:
     is_strided, taps = any(slide.stride > 1 for slide in window), math.prod(kernels(window))
     if w.shape[:2] == (groups, 1) and is_strided and taps <= _MOST_TAPS:
         # For cuDNN, XLA would first spread a depthwise `g` out among zeros.

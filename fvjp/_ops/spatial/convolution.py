@@ -44,7 +44,7 @@ def _(
     g: Array, y: Array, x: Array, w: Array, bias: Array | None, *, window: Window, groups: int
 ) -> tuple[Array, ...]:
     return (
-        correlate_transposed(g, w, window=window, groups=groups),
+        correlate_transposed(g, w, window=window, groups=groups, is_gradient=True),
         filter_gradient(x, g, window=window, groups=groups),
         sum_of_channels(g),
     )
@@ -54,7 +54,8 @@ def _(
 def _conv_transpose(
     x: Array, w: Array, bias: Array | None, *, window: Window, groups: int
 ) -> Array:
-    return _biased(correlate_transposed(x, w, window=window, groups=groups), bias)
+    y = correlate_transposed(x, w, window=window, groups=groups, is_gradient=False)
+    return _biased(y, bias)
 
 
 @_conv_transpose.backward

@@ -33,8 +33,13 @@ def turned(w: Array, groups: int) -> Array:
 
 
 @kernel
-def correlate_transposed(g: Array, w: Array, *, window: Window, groups: int) -> Array:
-    """Each entry of `g` times the filters, added to the window that it came from."""
+def correlate_transposed(
+    g: Array, w: Array, *, window: Window, groups: int, is_gradient: bool
+) -> Array:
+    """Each entry of `g` times the filters, added to the window that it came from.
+
+    Unless that `is_gradient`, a body must give equal sums the same bits, for the sake of ties.
+    """
     return convolve(
         g,
         turned(w, groups),

@@ -1,7 +1,4 @@
-"""A convolution's three products, as matrix products whose left factor is read where it lies.
-
-Winograd's method is left out, as it breaks ties and turns infinities into NaN.
-"""
+"""A convolution's three products, as matrix products whose left factor is read where it lies."""
 
 import math
 from dataclasses import replace
@@ -12,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from fvjp._backends.native.functions import copy
-from fvjp._backends.native.images import depthwise
+from fvjp._backends.native.images import depthwise, winograd
 from fvjp._backends.native.images.filter_gradient import filter_gradient as dense_filter_gradient
 from fvjp._backends.native.images.filters import packed
 from fvjp._backends.native.images.padding import padded
@@ -211,7 +208,9 @@ def correlate(x: Array, w: Array, *, window: Window, groups: int) -> Any:
     return _images(_apply(images, panels, sweep_of(window), len(w), x.dtype), shape, is_alone)
 
 
-def correlate_transposed(g: Array, w: Array, *, window: Window, groups: int) -> Any:
+def correlate_transposed(
+    g: Array, w: Array, *, window: Window, groups: int, is_gradient: bool
+) -> Any:
     if not is_addressable(len(g), window):
         return NotImplemented
     shape = len(g), groups * w.shape[1], *sizes(window)
@@ -225,9 +224,11 @@ def correlate_transposed(g: Array, w: Array, *, window: Window, groups: int) -> 
         _in_whole_words(w, 0, groups),
     )
     panels = packed(filters.reshape(groups, len(filters) // groups, w.shape[1], -1), True, images)
-    return _images(
-        _apply(images, panels, sweep_of(window, True), shape[1], g.dtype), shape, is_alone
-    )
+    if is_gradient and winograd.pays(g, shape[1], window, groups):
+        dx = winograd.input_gradient(images, panels[0], window, shape[1])
+    else:
+        dx = _apply(images, panels, sweep_of(window, True), shape[1], g.dtype)
+    return _images(dx, shape, is_alone)
 
 
 def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Any:
@@ -238,7 +239,11 @@ def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Any:
         dw = depthwise.filter_gradient(x, g, sweep_of(window))
     elif not _is_pointwise(window, groups):
         is_alone = _is_alone(x.shape, g.shape)
-        dw = dense_filter_gradient(_pixels(x, is_alone), _pixels(g, is_alone), window, groups)
+        operands = _pixels(x, is_alone), _pixels(g, is_alone), window
+        if winograd.pays(g, x.shape[1], window, groups):
+            dw = winograd.filter_gradient(*operands)
+        else:
+            dw = dense_filter_gradient(*operands, groups)
     elif are_planes(x.shape, g.shape) and math.prod(x.shape[2:]) >= min(shape[:2]):
         # Each image's own gradient is then no larger than an operand.
         each = multiply(flat_planes(g), flat_planes(x), None, True, False, np.float32)
