@@ -236,7 +236,7 @@ class Pixels(NamedTuple):
 @compiled
 def entries_of(pixels: Pixels, pixel: int) -> Buffer:
     start = pixels.start + max(pixel, 0) * pixels.stride
-    return pixels.zeros if pixel < 0 else pixels.flat[start : start + len(pixels.zeros)]
+    return viewed(pixels.zeros if pixel < 0 else pixels.flat[start:], len(pixels.zeros))
 
 
 @compiled

@@ -37,6 +37,7 @@ from fvjp._backends.native.runtime import (
     Result,
     Scratch,
     Task,
+    Vector,
     blocks,
     compiled,
     floats,
@@ -60,18 +61,16 @@ _TILES_A_PART = 192
 
 
 @compiled
-def _direct_sum(x: Pixels, g: Pixels, place: Any, entry: int, sums: Buffer) -> None:
-    """Adds some tiles' terms of one entry of the filters, for every output."""
-    (count, reads, targets), (channel, tap) = place, divmod(entry, 9)
-    for j in range(0, len(g.zeros), LANES):
-        whole = floats(0)
-        for corner in range(4):
-            pixels = reads[4 * (corner // 2 + tap // 3) + corner % 2 + tap % 3]
-            for tile in range(count):
-                if targets[corner, tile] >= 0:
-                    cotangent = load(entries_of(g, targets[corner, tile]), j)
-                    whole += cotangent * entries_of(x, pixels[tile])[channel]
-        store(sums, j, load(sums, j) + whole)
+def _direct_sum(x: Pixels, g: Pixels, located: Any, entry: int, column: int) -> Vector:
+    """Over the `located` tiles, for one entry of the filters and a vector of outputs."""
+    (count, reads, targets), (channel, tap), whole = located, divmod(entry, 9), floats(0)
+    for place in range(4):
+        pixels = reads[4 * (place // 2 + tap // 3) + place % 2 + tap % 3]
+        for tile in range(count):
+            if targets[place, tile] >= 0:
+                cotangent = load(entries_of(g, targets[place, tile]), column)
+                whole += cotangent * entries_of(x, pixels[tile])[channel]
+    return whole
 
 
 @native(x="pixels channels", g="positions outputs", dw="parts outputs entries")
@@ -113,25 +112,25 @@ def _filter_gradient(
                     )
                 row, panel = i * TILE_ROWS, tiles[p][:count]
                 multiply_columns(sums[p][row:], 0, width, run == first, patches[p], row, panel)
-    marks = floats(0)
+    count = 0
     for channel in range(height):
         for j in range(0, width, LANES):
-            taps = to_filter(stacked(sums, channel, j))
+            taps, marks = to_filter(stacked(sums, channel, j)), floats(0)
             for tap in range(9):
                 store(filters[9 * channel + tap], j, taps[tap // 3][tap % 3])
                 marks += taps[tap // 3][tap % 3] * 0
-    if math.isnan(total(marks)):
-        direct, count = viewed(sums, 9 * height, PANEL), 0
-        for entry in range(9 * height):
-            if is_marked(filters[entry][:width]):
-                marked[count], count = entry, count + 1
-                fill(direct[entry], 0.0)
-        for run in range(first, last):
-            place = locate_tiles(tiling, run * plan.depth, plan.depth)
-            for i in range(count):
-                _direct_sum(pixels, cotangents, place, marked[i], direct[marked[i]])
+            for entry in range(9 * channel, 9 * (channel + math.isnan(total(marks)))):
+                if is_marked(filters[entry][j : j + LANES]):
+                    marked[count, 0], marked[count, 1], count = entry, j, count + 1
+    direct = viewed(sums, count, LANES)
+    fill(viewed(direct), 0.0)
+    for run in range(first, last if count else first):
+        located = locate_tiles(tiling, run * plan.depth, plan.depth)
         for i in range(count):
-            mend(filters[marked[i]][:width], direct[marked[i]])
+            terms = _direct_sum(pixels, cotangents, located, marked[i, 0], marked[i, 1])
+            store(direct[i], 0, load(direct[i], 0) + terms)
+    for i in range(count):
+        mend(filters[marked[i, 0]][marked[i, 1] :][:LANES], direct[i])
     own = dw[part][column : column + width]
     for j in range(0, width, LANES):
         for i in range(0, 9 * height, LANES):
@@ -156,7 +155,7 @@ def filter_gradient(x: Array, g: Array, window: Window) -> Array:
         Scratch((16, depth | 1, PANEL)),
         Scratch((16, strips | 1, PANEL)),
         Scratch((9 * rows, PANEL)),
-        Scratch((9 * rows,), np.int32),
+        Scratch((9 * rows * PANEL // LANES, 2), np.int32),
         Plan(False, True, rows, PANEL, depth, parts),
         tasks=count * parts,
     )

@@ -27,6 +27,7 @@ from fvjp._backends.native.multiplying import (
     multiply_pixels,
     multiply_rows,
     prefetch_pixels,
+    prefetch_share,
     strip,
 )
 from fvjp._backends.native.products import even_blocks
@@ -38,6 +39,7 @@ from fvjp._backends.native.runtime import (
     Scratch,
     Task,
     Vector,
+    blocks,
     compiled,
     floats,
     load,
@@ -125,6 +127,10 @@ def _input_gradient(
                     prefetch_pixels(pixels, reads[p][i + TILE_ROWS : i + 2 * TILE_ROWS], depth)
                 elif is_last and p % 4 == 0:
                     prefetch_pixels(results, targets[p // 4][i : i + TILE_ROWS], width)
+                elif not is_last and p % 4 == 1:
+                    part = Task(i // TILE_ROWS, blocks(count, TILE_ROWS))
+                    for tap in range(p // 4, 9, 4):
+                        prefetch_share(part, panel[tap][first + depth :][:_DEPTH], 0, width)
                 rows = strip(patches[p], 0, 0)
                 multiply_rows(own[p], 0, width, first == 0, rows, filters[p][:depth])
             if is_last and _store_tiles(own, targets, i, results):
