@@ -12,6 +12,7 @@ from fvjp._backends.native.functions import copy
 from fvjp._backends.native.images import depthwise, winograd
 from fvjp._backends.native.images.filter_gradient import filter_gradient as dense_filter_gradient
 from fvjp._backends.native.images.filters import packed
+from fvjp._backends.native.images.folding import folded
 from fvjp._backends.native.images.padding import padded
 from fvjp._backends.native.images.planes import are_planes, flat_planes, from_pixels
 from fvjp._backends.native.images.windows import (
@@ -51,7 +52,7 @@ from fvjp._backends.native.transposing import transposed
 from fvjp._core import DType, Shape
 from fvjp._core.kernel import shapes_channels_last
 from fvjp._jax import channels_last
-from fvjp._ops.spatial.windows import Window, counts, kernels, sizes
+from fvjp._ops.spatial.windows import Slide, Window, counts, kernels, sizes
 
 _PICTURE_CHANNELS = 4
 
@@ -208,6 +209,23 @@ def correlate(x: Array, w: Array, *, window: Window, groups: int) -> Any:
     return _images(_apply(images, panels, sweep_of(window), len(w), x.dtype), shape, is_alone)
 
 
+def _turned(w: Array, images: Array, groups: int = 1) -> Array:
+    filters = _in_whole_words(w, 0, groups)
+    return packed(filters.reshape(groups, len(filters) // groups, w.shape[1], -1), True, images)
+
+
+def _is_thin(channels: int, last: Slide) -> bool:
+    return 2 * channels <= LANES and last.kernel > 1 and last.dilation == 1
+
+
+def _with_joined_taps(g: Array, w: Array, window: Window, dtype: DType) -> Array:
+    """A transpose to few channels, in which a window's row fills the vectors as one long pixel."""
+    *others, last = window
+    rows = jnp.moveaxis(w, -1, 1).reshape(len(w), last.kernel * w.shape[1], -1)
+    sweep = sweep_of((*others, Slide(last.count, last.count, 1)), True)
+    return folded(_apply(g, _turned(rows, g), sweep, rows.shape[1], np.float32), last, dtype)
+
+
 def correlate_transposed(
     g: Array, w: Array, *, window: Window, groups: int, is_gradient: bool
 ) -> Any:
@@ -219,15 +237,13 @@ def correlate_transposed(
     if _is_pointwise(window, groups):
         return _mix_channels(g, w, True, shape)
     is_alone = _is_alone(g.shape, shape)
-    images, filters = (
-        _in_whole_words(_pixels(g, is_alone), -1, groups),
-        _in_whole_words(w, 0, groups),
-    )
-    panels = packed(filters.reshape(groups, len(filters) // groups, w.shape[1], -1), True, images)
+    images = _in_whole_words(_pixels(g, is_alone), -1, groups)
     if is_gradient and winograd.pays(g, shape[1], window, groups):
-        dx = winograd.input_gradient(images, panels[0], window, shape[1])
+        dx = winograd.input_gradient(images, _turned(w, images)[0], window, shape[1])
+    elif groups == 1 and _is_thin(shape[1], window[-1]):
+        dx = _with_joined_taps(images, w, window, g.dtype)
     else:
-        dx = _apply(images, panels, sweep_of(window, True), shape[1], g.dtype)
+        dx = _apply(images, _turned(w, images, groups), sweep_of(window, True), shape[1], g.dtype)
     return _images(dx, shape, is_alone)
 
 

@@ -56,6 +56,7 @@ _DEPTH = 48
 """Tiles at a time. Their transforms and a task's sums then fit in the second cache."""
 _MOST_CHANNELS = 4 * LANES
 """In a task."""
+_TILES_AHEAD = 3
 _TILES_A_PART = 192
 """That repay transforming and adding up one more set of sums."""
 
@@ -92,26 +93,22 @@ def _filter_gradient(
     pixels = Pixels(viewed(x), top, x.shape[1], zeros[:height])
     cotangents = Pixels(viewed(g), column, g.shape[1], zeros[:width])
     first, last = share(Task(part, plan.parts), blocks(tiling.total, plan.depth))
-    strips = blocks(height, TILE_ROWS)
     for run in range(first, last):
-        found, reads, targets = locate_tiles(tiling, run * plan.depth, 2 * plan.depth)
-        count = min(found, plan.depth)
+        count, reads, targets = locate_tiles(tiling, run * plan.depth, plan.depth)
         for tile in range(count):
+            ahead = min(tile + _TILES_AHEAD, count - 1)
+            for place in range(4):  # Earlier patches have read all of this one but its last corner.
+                prefetch_pixels(pixels, reads[10 + place // 2 * 4 + place % 2][ahead:][:1], height)
+                prefetch_pixels(cotangents, targets[place][ahead:][:1], width)
             for i in range(0, height, LANES):
                 stack(patches, tile, i, from_patch(gathered(4, pixels, reads, tile, i)))
             for j in range(0, width, LANES):
                 stack(tiles, tile, j, from_tile(gathered(2, cotangents, targets, tile, j)))
         for p in range(16):
-            for i in range(strips):
-                start, stop = share(Task(i, strips), found - count)
-                if p % 4 >= 2:  # A patch's other columns are those of the one before.
-                    prefetch_pixels(pixels, reads[p][count + start : count + stop], height)
-                elif p % 4 == 0:
-                    prefetch_pixels(
-                        cotangents, targets[p // 4][count + start : count + stop], width
-                    )
-                row, panel = i * TILE_ROWS, tiles[p][:count]
-                multiply_columns(sums[p][row:], 0, width, run == first, patches[p], row, panel)
+            for i in range(0, height, TILE_ROWS):
+                multiply_columns(
+                    sums[p][i:], 0, width, run == first, patches[p], i, tiles[p][:count]
+                )
     count = 0
     for channel in range(height):
         for j in range(0, width, LANES):
@@ -149,7 +146,7 @@ def filter_gradient(x: Array, g: Array, window: Window) -> Array:
         g.reshape(-1, outputs),
         jnp.zeros(max(rows, PANEL), x.dtype),
         Result((parts, outputs, 9 * channels)),
-        tiling_of(window, len(x), 2 * depth),
+        tiling_of(window, len(x), depth),
         # An odd number of rows spreads the planes over the cache.
         Scratch((16, depth | 1, staggered(strips))),
         Scratch((16, depth | 1, PANEL)),

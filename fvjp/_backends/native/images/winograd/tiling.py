@@ -16,10 +16,12 @@ from fvjp._backends.native.multiplying import ceiling
 from fvjp._backends.native.runtime import LANES, Buffer, compiled
 from fvjp._ops.spatial.windows import Slide, Window, counts
 
-_FEWEST_CHANNELS = 2 * LANES
+_FEWEST_CHANNELS = LANES
 """On either side. With fewer, the transforms take longer than the products that they spare."""
 _FEWEST_TILES = 32
 """That repay transforming the filters."""
+_FEWEST_PRODUCTS = 1 << 26
+"""Of the direct sum. Fewer take too little time to repay compiling two more loops."""
 
 
 class Tiling(NamedTuple):
@@ -52,8 +54,9 @@ def pays(g: Array, channels: int, window: Window, groups: int) -> bool:
         [(s.kernel, s.stride, s.dilation) for s in window] == [(3, 1, 1)] * 2
         and (g.dtype, groups) == (np.float32, 1)
         and min(g.shape[1], channels) >= _FEWEST_CHANNELS
+        and 9 * g.size * channels >= _FEWEST_PRODUCTS
         and len(g) * tiles >= _FEWEST_TILES
-        and 5 * tiles <= 2 * math.prod(counts(window))  # Most of a tile is inside the image.
+        and 3 * tiles <= math.prod(counts(window))  # Most of a tile is inside the image.
         and len(g) * math.prod(s.size + s.count + 4 for s in window) < 2**31
     )
 
