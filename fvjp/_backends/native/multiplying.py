@@ -204,10 +204,10 @@ _WORDS_AT_ONCE = 128
 
 @compiled
 def multiply_block(
-    left: Buffer, start: int, panels: Buffer, depth: int, width: int, sums: Buffer
+    left: Buffer, start: int, panels: Buffer, depth: int, width: int, sums: Buffer, first: int = 0
 ) -> None:
-    """`sums[:, :width]` is `left[:, start:]` times the first `depth` words of the panels."""
-    for j in range(0, width, PANEL):
+    """`sums[:, first:width]` is `left[:, start:]` times the first `depth` words of the panels."""
+    for j in range(first, width, PANEL):
         for word in range(0, depth, _WORDS_AT_ONCE):
             panel = panels[j // PANEL][word : min(word + _WORDS_AT_ONCE, depth)]
             for i in range(0, len(left), TILE_ROWS):

@@ -43,6 +43,7 @@ from fvjp._backends.native.runtime import (
     store,
 )
 from fvjp._backends.native.sums import added_up
+from fvjp._backends.native.transposing import transposed
 from fvjp._core import DType, Shape
 from fvjp._ops.products.contraction import Axes
 
@@ -60,6 +61,8 @@ _STREAMS_AFTER = 256
 
 _FEWEST_ROWS = 4
 """In float32, XLA multiplies fewer by the right factor in less time than it takes to pack it."""
+_FEW_ROWS = 128
+"""Up to so many, the left factor is packed, and a large weight is read where it lies."""
 
 
 class Plan(NamedTuple):
@@ -228,5 +231,14 @@ def dot_product(a: Array, b: Array, bias: Array | None, *, axes: Axes, dtype: DT
         a.dtype == np.float32 or math.prod(columns) < _FEWEST_ROWS or not a_inner
     ):
         return NotImplemented
-    found = multiply(left, right, bias, left_by_rows, not ends_inner, dtype)
+    m = math.prod(rows)
+    if (
+        left_by_rows
+        and ends_inner
+        and _FEWEST_ROWS <= m <= min(_FEW_ROWS, min(right.shape[1:]) // 2)
+    ):
+        found = transposed(multiply(right, left, None, True, False, np.float32))
+        found = (found if bias is None else found + bias).astype(dtype)
+    else:
+        found = multiply(left, right, bias, left_by_rows, not ends_inner, dtype)
     return found.reshape(*(a.shape[dim] for dim in a_batch), *rows, *columns)

@@ -1,5 +1,7 @@
-"""A GRU or an LSTM over a whole sequence. A task takes a few examples through every step, so no
-thread waits for another, and the weight is packed once for all the steps.
+"""A GRU or an LSTM over a whole sequence, with the weight packed once for all the steps.
+
+A task takes a few examples through every step, so no thread waits for another. Where there are too
+few for that, the threads share each step's product.
 """
 
 from typing import Any
@@ -46,6 +48,8 @@ from fvjp._backends.native.runtime import (
 from fvjp._ops.layers.recurrent_rules import LSTM, Cell, History, State
 
 _MOST_EXAMPLES = 8 * TILE_ROWS
+_BYTES_A_SHARER = 1 << 19
+"""Of the weight, that take far longer to read than threads take to wait for each other."""
 
 
 @compiled
@@ -133,13 +137,29 @@ def _gru_step_back(
 
 
 @compiled
-def _multiply(factors: Buffer, panels: Buffer, width: int, sums: Buffer, step: int) -> None:
-    if len(factors) > 2:
-        multiply_block(factors, 0, panels, panels.shape[1], width, sums)
+def _work_of(task: Task, sharers: int, steps: int) -> tuple[int, range, Task]:
+    """A task's group of examples, its stages, and its part of a product.
+
+    The odd stages are the steps' products, and an even one is all that lies between two.
+    """
+    if sharers == 1:
+        return task.number, range(2 * steps + 1), Task(0, 1)
+    stage, part = divmod(task.number, sharers)
+    return 0, range(stage, stage + 1), Task(part, sharers)
+
+
+@compiled
+def _multiply(
+    part: Task, factors: Buffer, panels: Buffer, width: int, sums: Buffer, step: int, batch: int
+) -> None:
+    first, last = share(part, len(panels))
+    if batch > 2:
+        stop = min(last * PANEL, width)
+        multiply_block(factors, 0, panels, panels.shape[1], stop, sums, first * PANEL)
         return
-    for turn in range(len(panels)):
+    for turn in range(last - first):
         # To and fro, so that a step begins with the panels that are still in the cache.
-        panel = len(panels) - 1 - turn if step % 2 else turn
+        panel = last - 1 - turn if step % 2 else first + turn
         for b in range(len(factors)):
             multiply_row(factors[b], panels[panel], sums[b:], panel * PANEL)
 
@@ -166,32 +186,35 @@ def _forward(
     cs: Buffer,
     factors: Buffer,
     sums: Buffer,
+    sharers: int,
     reverse: bool,
 ) -> None:
     """A state is `[h]` or `[h, c]`. `last` is the state while the steps go on."""
     steps, batch, gates, size = from_x.shape
-    first = task.number * len(factors)
+    group, stages, part = _work_of(task, sharers, steps)
+    first = group * len(factors)
     count = min(len(factors), batch - first)
-    for part in range(len(start)):
-        copy(viewed(start[part][first : first + count]), viewed(last[part][first : first + count]))
-    for step in range(steps):
-        t = steps - 1 - step if reverse else step
-        for b in range(count):
-            copy(last[0, first + b], factors[b])
-            copy(last[0, first + b], hs[t, first + b])
-        _multiply(factors[:count], panels, len(bias), sums, step)
-        for b in range(first, first + count):
-            terms = sums[b - first]
-            for i in range(0, len(bias), LANES):
-                store(terms, i, load(terms, i) + load(bias, i))
-            if gates == 4:
-                copy(last[1, b], cs[t, b])
-                _lstm_step(
-                    from_x[t, b], viewed(terms, gates, size), saved[t, b], last[0, b], last[1, b]
-                )
+    for stage in stages:
+        step, is_product = divmod(stage, 2)
+        if is_product:
+            _multiply(part, factors[:count], panels, len(bias), sums, step, batch)
+            continue
+        for b in range(*share(part, count)):
+            row, t = first + b, steps - step if reverse else step - 1
+            if step == 0:
+                for i in range(len(start)):
+                    copy(start[i, row], last[i, row])
             else:
-                _gru_step(from_x[t, b], viewed(terms, gates, size), saved[t, b], last[0, b])
-            copy(last[0, b], outputs[t, b])
+                _add(bias, sums[b][: len(bias)])
+                from_h, h = viewed(sums[b], gates, size), last[0, row]
+                copy(h, hs[t, row])
+                if gates == 4:
+                    copy(last[1, row], cs[t, row])
+                    _lstm_step(from_x[t, row], from_h, saved[t, row], h, last[1, row])
+                else:
+                    _gru_step(from_x[t, row], from_h, saved[t, row], h)
+                copy(h, outputs[t, row])
+            copy(last[0, row], factors[b])
 
 
 @native(
@@ -215,28 +238,34 @@ def _backward(
     d_from_h: Buffer,
     factors: Buffer,
     sums: Buffer,
+    sharers: int,
     reverse: bool,
 ) -> None:
     steps, batch, gates, size = d_from_x.shape
-    first = task.number * len(factors)
+    group, stages, part = _work_of(task, sharers, steps)
+    first = group * len(factors)
     count = min(len(factors), batch - first)
-    for part in range(len(g_last)):
-        copy(
-            viewed(g_last[part][first : first + count]),
-            viewed(g_state[part][first : first + count]),
-        )
-    for step in range(steps):
-        t = step if reverse else steps - 1 - step
-        for b in range(first, first + count):
-            _add(g[t, b], g_state[0, b])
-            if gates == 4:
-                _lstm_step_back(saved[t, b], cs[t, b], g_state[0, b], g_state[1, b], d_from_x[t, b])
+    for stage in stages:
+        step, is_product = divmod(stage, 2)
+        if is_product:
+            _multiply(part, factors[:count], panels, size, sums, step, batch)
+            continue
+        for b in range(*share(part, count)):
+            row, t = first + b, step if reverse else steps - 1 - step
+            g_h = g_state[0, row]
+            if step == 0:
+                for i in range(len(g_last)):
+                    copy(g_last[i, row], g_state[i, row])
             else:
-                _gru_step_back(saved[t, b], hs[t, b], g_state[0, b], d_from_x[t, b], d_from_h[t, b])
-            copy(viewed((d_from_x if gates == 4 else d_from_h)[t, b]), factors[b - first])
-        _multiply(factors[:count], panels, size, sums, step)
-        for b in range(count):
-            _add(sums[b], g_state[0, first + b])
+                _add(sums[b], g_h)
+            if step == steps:
+                continue
+            _add(g[t, row], g_h)
+            if gates == 4:
+                _lstm_step_back(saved[t, row], cs[t, row], g_h, g_state[1, row], d_from_x[t, row])
+            else:
+                _gru_step_back(saved[t, row], hs[t, row], g_h, d_from_x[t, row], d_from_h[t, row])
+            copy(viewed((d_from_x if gates == 4 else d_from_h)[t, row]), factors[b])
 
 
 @compiled
@@ -257,21 +286,28 @@ def _pack(task: Task, weight: Buffer, panels: Buffer, by_rows: bool) -> None:
             )
 
 
-def _setting(w_hh: Array, batch: int, by_rows: bool) -> tuple[Array, Scratch, Scratch, int]:
-    """The packed weight, the memory for a product's left factor and its sums, and the tasks."""
+def _setting(
+    w_hh: Array, steps: int, batch: int, by_rows: bool
+) -> tuple[Array, Any, dict[str, Any]]:
+    """The packed weight, the room for a product with the count of its sharers, and the tasks."""
     weight, pair = w_hh.astype(factor_dtype(w_hh.dtype)), numbers_per_word(w_hh.dtype)
     depth, width = w_hh.shape if by_rows else w_hh.shape[::-1]
     weight = weight if by_rows else jnp.pad(weight, ((0, 0), (0, -depth % pair)))
     panels = Result((ceiling(width, PANEL), ceiling(depth, pair), PANEL), word_dtype(weight.dtype))
     packed = _pack(weight, panels, by_rows, tasks=tasks_for(weight.size, panels.shape[0]))
     examples = min(rounded_up(ceiling(batch, THREADS), TILE_ROWS), _MOST_EXAMPLES)
-    factors = Scratch((examples, staggered(depth + 1)), weight.dtype)
-    return (
-        packed,
-        factors,
-        Scratch((examples, staggered(rounded_up(width, PANEL)))),
-        ceiling(batch, examples),
-    )
+    groups = ceiling(batch, examples)
+    sharers = min(THREADS, weight.nbytes // _BYTES_A_SHARER) if groups == 1 else 1
+    memory = Result if sharers > 1 else Scratch
+    factors = memory((examples, staggered(depth + 1)), weight.dtype)
+    sums = memory((examples, staggered(rounded_up(width, PANEL))))
+    if sharers > 1:
+        return (
+            packed,
+            (factors, sums, sharers),
+            {"tasks": (2 * steps + 1) * sharers, "stage": sharers},
+        )
+    return packed, (factors, sums, 1), {"tasks": groups}
 
 
 def _stacked(state: State) -> Array:
@@ -291,7 +327,7 @@ def sequence_forward(
     if w_hr is not None:
         return NotImplemented
     (steps, batch, _), size, start = from_x.shape, w_hh.shape[1], _stacked(state)
-    panels, factors, sums, tasks = _setting(w_hh, batch, by_rows=False)
+    panels, room, tasks = _setting(w_hh, steps, batch, by_rows=False)
     each = Result((steps, batch, size), from_x.dtype)
     outputs, last, saved, hs, cs = _forward(
         from_x.reshape(steps, batch, cell.gates, size),
@@ -303,11 +339,10 @@ def sequence_forward(
         Result((steps, batch, 4, size)),
         each,
         Result((steps if cell == LSTM else 0, batch, size)),
-        factors,
-        sums,
+        *room,
         reverse,
-        tasks=tasks,
-    )
+        **tasks,
+    )[:5]
     return (
         outputs,
         [*last],
@@ -328,7 +363,7 @@ def sequence_backward(
     if w_hr is not None:
         return NotImplemented
     (steps, batch, size), last = g_outputs.shape, _stacked(g_last)
-    panels, factors, sums, tasks = _setting(w_hh, batch, by_rows=True)
+    panels, room, tasks = _setting(w_hh, steps, batch, by_rows=True)
     first, *to_gates = _backward(
         g_outputs,
         last,
@@ -339,9 +374,8 @@ def sequence_backward(
         like(last),
         Result((steps, batch, cell.gates, size), w_hh.dtype),
         Result((0 if cell == LSTM else steps, batch, cell.gates, size), w_hh.dtype),
-        factors,
-        sums,
+        *room,
         reverse,
-        tasks=tasks,
-    )
+        **tasks,
+    )[:3]
     return [*first], [d.reshape(steps, batch, -1) for d in to_gates if len(d)]

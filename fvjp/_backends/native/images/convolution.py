@@ -180,7 +180,7 @@ def _images(y: Array, shape: Shape, is_alone: bool) -> Array:
 
 
 def _matrix(x: Array) -> Array:
-    return channels_last(x).reshape(1, -1, x.shape[1])
+    return _pixels(x, are_planes(x.shape)).reshape(1, -1, x.shape[1])
 
 
 def _mix_channels(x: Array, w: Array, is_transposed: bool, shape: Shape) -> Array:

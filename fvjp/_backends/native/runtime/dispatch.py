@@ -23,8 +23,9 @@ _CREATE_FUTURE, _COMPLETE_FUTURE, _FAIL_FUTURE = 19, 20, 21
 
 # A job, which a call's threads share. From `TASKS` on it is the call's one attribute, which ends
 # with the results' sizes in bytes. The addresses of the buffers follow that.
-_NEXT_TASK, _NEXT_WORKER, _UNFINISHED, _OWNERS, _FAILED, _LOOP, _API, _FUTURE, _COMPLAINT = range(9)
-TASKS, _EXAMPLES, _WORKERS, ARGUMENTS = range(9, 13)
+_NEXT_TASK, _NEXT_WORKER, _FINISHED, _UNFINISHED, _OWNERS, _FAILED = range(6)
+_LOOP, _API, _FUTURE, _COMPLAINT = range(6, 10)
+TASKS, _STAGE, _EXAMPLES, _WORKERS, ARGUMENTS = range(10, 15)
 
 _BUFFER_DATA = 3
 _METADATA_EXTENSION = 1
@@ -34,6 +35,7 @@ _OUT_OF_RANGE = 11
 
 _malloc: Any = types.ExternalFunction("malloc", types.int64(types.int64))
 _free: Any = types.ExternalFunction("free", types.void(types.int64))
+_yield: Any = types.ExternalFunction("sched_yield", types.int32())
 _memset: Any = types.ExternalFunction("memset", types.int64(types.int64, types.int32, types.int64))
 _madvise: Any = types.ExternalFunction(
     "madvise", types.int32(types.int64, types.int64, types.int32)
@@ -83,14 +85,18 @@ def _arguments(*kinds: Any) -> Any:
 def _run_tasks(job: int) -> int:
     """Claim tasks until none is left, and count them."""
     shared, done = fields(job), 0
-    count = shared[TASKS] * shared[_EXAMPLES]
+    count, stage = shared[TASKS] * shared[_EXAMPLES], shared[_STAGE]
     worker = _add_atomically(job, _NEXT_WORKER, 1)
     while True:
         task = _add_atomically(job, _NEXT_TASK, 1)
         if task >= count:
             return done
+        # Tasks are claimed in order, so each that is waited for has a thread that runs it.
+        while stage and _add_atomically(job, _FINISHED, 0) < task - task % stage:
+            _yield()
         if _call(shared[_LOOP], job, task, worker):
             shared[_FAILED] = 1
+        _add_atomically(job, _FINISHED, 1)
         done += 1
 
 
@@ -187,7 +193,7 @@ def handle(address: int, loop: int, helper: int, complaint: int) -> int:
     count = shared[TASKS] * shared[_EXAMPLES]
     workers = shared[_WORKERS]
     workers = min(workers, _count_threads(frame)) if workers > 1 else 1
-    shared[_NEXT_TASK] = shared[_NEXT_WORKER] = shared[_FAILED] = 0
+    shared[_NEXT_TASK] = shared[_NEXT_WORKER] = shared[_FINISHED] = shared[_FAILED] = 0
     # The extra one keeps the others from completing a future that does not exist yet.
     shared[_UNFINISHED], shared[_OWNERS] = count + 1, workers
     shared[_LOOP], shared[_API] = loop, frame[_FRAME_API]

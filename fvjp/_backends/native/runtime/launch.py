@@ -96,12 +96,16 @@ class Loop:
 
     Others are arrays, ints, floats, `None` and tuples of these. XLA starts all work as early as it
     can, and `after` lists arrays that the call is to wait for although it does not read them.
+    Tasks run in any order, unless they come in stages of `stage` each: then none starts before all
+    of the last stage have ended.
     """
 
     def __init__(self, function: Callable[..., None], dims: dict[str, str]) -> None:
         self.function, self._dims = function, dims
 
-    def __call__(self, *arguments: Any, tasks: int, after: Sequence[Array] = ()) -> Any:
+    def __call__(
+        self, *arguments: Any, tasks: int, stage: int = 0, after: Sequence[Array] = ()
+    ) -> Any:
         self._require_shapes(arguments)
         target = target_of(self.function, _type_of((Task(0, 1), *arguments)).types)
         leaves = jax.tree.leaves(arguments)
@@ -109,7 +113,7 @@ class Loop:
         operands = vary_together([x for x in leaves if isinstance(x, Array)] + olds)
         # Under `shard_map`, waiting would make the results vary as those arrays do.
         awaited = [x for x in after if not jax.typeof(x).manual_axis_type.varying]
-        launch = _launcher(target, leaves, tasks, 1, [False] * len(operands), len(awaited))
+        launch = _launcher(target, leaves, (tasks, stage), 1, [False] * len(operands), len(awaited))
         results = launch(*operands, *awaited)
         results = [y[0] for y in vary_together([*results, *operands])[: len(results)]]
         return results if len(results) > 1 else results[0]
@@ -140,14 +144,20 @@ def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _launcher(
-    target: str, leaves: list[Any], tasks: int, examples: int, mapped: Sequence[bool], awaited: int
+    target: str,
+    leaves: list[Any],
+    schedule: tuple[int, int],
+    examples: int,
+    mapped: Sequence[bool],
+    awaited: int,
 ) -> Callable[..., list[Array]]:
     """The call for this many examples, which lead the results and the `mapped` operands.
 
     The `awaited` arrays follow the operands.
     """
-    workers = min(tasks * examples, THREADS)
-    settings: list[Any] = [tasks, examples, workers]
+    tasks, stage = schedule
+    workers = min(stage or tasks * examples, THREADS)
+    settings: list[Any] = [tasks, stage, examples, workers]
     results: list[jax.ShapeDtypeStruct] = []
     operand = count = sum(isinstance(x, Result) for x in leaves)
     first_result = count + len(mapped) + awaited
@@ -197,7 +207,9 @@ def _launcher(
             return launch(*operands, *waits), [False] * sum(is_kept)
         either = [a or b or i in aliases for i, (a, b) in enumerate(zip(also, mapped))]
         joined = [merged(x, a, b) if c else x for x, a, b, c in zip(operands, also, mapped, either)]
-        found = _launcher(target, leaves, tasks, size * examples, either, awaited)(*joined, *waits)
+        found = _launcher(target, leaves, schedule, size * examples, either, awaited)(
+            *joined, *waits
+        )
         return [y.reshape(size, examples, *y.shape[1:]) for y in found], [True] * len(found)
 
     return launch
