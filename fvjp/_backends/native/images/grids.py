@@ -1,112 +1,132 @@
-"""`grid_sample`, on a few planes at a time, as pixels. XLA finds the points' neighbours.
+"""`grid_sample`, on pixels of four channels at a time. XLA finds the points' neighbours.
 
-A pixel of zeros follows the image's own, to stand for the padding.
+One more pixel follows the image's own, to stand for the padding.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from fvjp._backends.native.functions import fill
-from fvjp._backends.native.images import thin_grids
-from fvjp._backends.native.images.planes import (
-    first_plane,
-    flat_planes,
-    rooms_for,
-    share_of_planes,
-    to_pixels,
-    to_planes,
-)
+from fvjp._backends.native.images.planes import flat_planes
 from fvjp._backends.native.multiplying import ceiling
 from fvjp._backends.native.runtime import (
     LANES,
+    QUAD,
     Buffer,
     Result,
     Scratch,
     Task,
+    Vector,
+    add_quads,
+    blocks,
     compiled,
     floats,
+    lanes,
     load,
+    load_quads,
     native,
+    share,
     store,
+    store_quads,
     tasks_for,
-    total,
     viewed,
 )
-from fvjp._backends.native.sums import added_up
-from fvjp._core import Shape
 from fvjp._ops.spatial.grid_kernels import along_slopes, neighbours_of
 from fvjp._ops.spatial.grid_neighbours import Neighbour, Sampler
 
-_FEWEST_CHANNELS = LANES // 2
-"""That are worth turning into pixels."""
-_POINTS = 256
-"""At a time, between their planes and their pixels."""
+_POINTS = 1024
+"""At a time. Their neighbours then stay in the cache for all the channels."""
 
 _EACH = "images points"
 
 
 @compiled
-def _pixel(room: Buffer, number: int) -> Buffer:
-    """The last one, for a number out of range."""
-    return room[np.int64(min(np.uint64(number), np.uint64(len(room) - 1)))]
+def _load_channel(planes: Buffer, channel: int, at: int) -> Vector:
+    return load(planes[channel], at) if channel < len(planes) else floats(0)
 
 
-@native(x="images channels n", pixels=_EACH, weights=_EACH, y="images channels points")
-def _blend(task: Task, x: Buffer, pixels: Any, weights: Any, y: Buffer, rooms: Any) -> None:
-    room, some = rooms
-    for number in share_of_planes(task, x, room):
-        image, channel = first_plane(number, x, room)
-        to_pixels(x, image, channel, room)
-        for first in range(0, y.shape[2], _POINTS):
-            for point in range(first, min(first + _POINTS, y.shape[2])):
-                for c in range(0, room.shape[1], LANES):
-                    whole = floats(0)
-                    for i in range(len(pixels)):
-                        pixel = _pixel(room, pixels[i][image, point])
-                        whole += load(pixel, c) * weights[i][image, point]
-                    store(some[point - first], c, whole)
-            to_planes(some, y, image, channel, first)
+@compiled
+def _load_channels(planes: Buffer, quad: int, at: int) -> Any:
+    c = quad * QUAD
+    return (
+        _load_channel(planes, c, at),
+        _load_channel(planes, c + 1, at),
+        _load_channel(planes, c + 2, at),
+        _load_channel(planes, c + 3, at),
+    )
+
+
+@compiled
+def _store_channels(planes: Buffer, quad: int, at: int, channels: Any) -> None:
+    for c in range(QUAD):
+        if quad * QUAD + c < len(planes):
+            store(planes[quad * QUAD + c], at, channels[c])
+
+
+@compiled
+def _points(number: int, y: Buffer) -> tuple[int, range]:
+    image, block = divmod(number, blocks(y.shape[2], _POINTS))
+    return image, range(block * _POINTS, min((block + 1) * _POINTS, y.shape[2]), LANES)
+
+
+@native(x="images channels n", rooms="images quads pixels four")
+def _interleave(task: Task, x: Buffer, rooms: Buffer) -> None:
+    for number in range(*share(task, len(x) * rooms.shape[1])):
+        image, quad = divmod(number, rooms.shape[1])
+        for i in range(0, rooms.shape[2], LANES):
+            store_quads(rooms[image, quad], lanes() + i, _load_channels(x[image], quad, i))
+
+
+@native(rooms="images quads n four", pixels=_EACH, weights=_EACH, y="images channels points")
+def _blend(task: Task, rooms: Buffer, pixels: Any, weights: Any, y: Buffer) -> None:
+    for number in range(*share(task, len(y) * blocks(y.shape[2], _POINTS))):
+        image, points = _points(number, y)
+        for quad in range(rooms.shape[1]):
+            for point in points:
+                a = b = c = d = floats(0)
+                for i in range(len(pixels)):
+                    x = load_quads(rooms[image, quad], load(pixels[i][image], point))
+                    w = load(weights[i][image], point)
+                    a, b, c, d = a + x[0] * w, b + x[1] * w, c + x[2] * w, d + x[3] * w
+                _store_channels(y[image], quad, point, (a, b, c, d))
 
 
 @native(g="images channels points", pixels=_EACH, weights=_EACH, dx="images channels n")
-def _spread(task: Task, g: Buffer, pixels: Any, weights: Any, dx: Buffer, rooms: Any) -> None:
-    room, some = rooms
-    for number in share_of_planes(task, g, room):
-        image, channel = first_plane(number, g, room)
+def _spread(task: Task, g: Buffer, pixels: Any, weights: Any, dx: Buffer, room: Buffer) -> None:
+    quads = blocks(g.shape[1], QUAD)
+    for number in range(*share(task, len(g) * quads)):
+        image, quad = divmod(number, quads)
         fill(viewed(room), 0.0)
-        for first in range(0, g.shape[2], _POINTS):
-            to_pixels(g, image, channel, some, first)
-            for point in range(first, min(first + _POINTS, g.shape[2])):
-                for i in range(len(pixels)):
-                    pixel, weight = _pixel(room, pixels[i][image, point]), weights[i][image, point]
-                    for c in range(0, room.shape[1], LANES):
-                        store(pixel, c, load(pixel, c) + load(some[point - first], c) * weight)
-        to_planes(room, dx, image, channel)
+        for point in range(0, g.shape[2], LANES):
+            a, b, c, d = _load_channels(g[image], quad, point)
+            for i in range(len(pixels)):
+                w = load(weights[i][image], point)
+                add_quads(room, load(pixels[i][image], point, -1), (a * w, b * w, c * w, d * w))
+        for i in range(0, dx.shape[2], LANES):
+            _store_channels(dx[image], quad, i, load_quads(room, lanes() + i))
 
 
-@native(
-    g="images channels points", x="images channels n", pixels=_EACH, parts="parts images points"
-)
-def _overlap(task: Task, g: Buffer, x: Buffer, pixels: Any, parts: Any, rooms: Any) -> None:
-    """The inner product of `g` with each neighbour, over each part of the channels."""
-    room, some = rooms
-    for number in share_of_planes(task, x, room):
-        image, channel = first_plane(number, x, room)
-        to_pixels(x, image, channel, room)
-        part = channel // room.shape[1]
-        for first in range(0, g.shape[2], _POINTS):
-            to_pixels(g, image, channel, some, first)
-            for point in range(first, min(first + _POINTS, g.shape[2])):
+@native(g="images channels points", rooms="images quads n four", pixels=_EACH, overlaps=_EACH)
+def _overlap(task: Task, g: Buffer, rooms: Buffer, pixels: Any, overlaps: Any) -> None:
+    """The inner product of `g` with each neighbour."""
+    for number in range(*share(task, len(g) * blocks(g.shape[2], _POINTS))):
+        image, points = _points(number, g)
+        for quad in range(rooms.shape[1]):
+            for point in points:
+                a, b, c, d = _load_channels(g[image], quad, point)
                 for i in range(len(pixels)):
-                    pixel, whole = _pixel(room, pixels[i][image, point]), floats(0)
-                    for c in range(0, room.shape[1], LANES):
-                        whole += load(pixel, c) * load(some[point - first], c)
-                    parts[i][part, image, point] = total(whole)
+                    x = load_quads(rooms[image, quad], load(pixels[i][image], point))
+                    before = load(overlaps[i][image], point) if quad else floats(0)
+                    store(
+                        overlaps[i][image],
+                        point,
+                        before + a * x[0] + b * x[1] + c * x[2] + d * x[3],
+                    )
 
 
 def _pixels(neighbours: list[Neighbour]) -> tuple[Array, ...]:
@@ -118,51 +138,33 @@ def _blending(grid: Array, sampler: Sampler) -> tuple[tuple[Array, ...], tuple[A
     return _pixels(neighbours), tuple(n.weight for n in neighbours)
 
 
-def _rooms(lead: Shape, grid: Array, sampler: Sampler) -> tuple[tuple[Scratch, Scratch], int]:
-    (room, _), tasks = rooms_for((*lead, math.prod(sampler.sizes) + 1), (*lead, *grid.shape[1:-1]))
-    return (room, Scratch((_POINTS, room.shape[1]))), tasks
+def _rooms(x: Array, after: Sequence[Array] = ()) -> Array:
+    planes, quads = flat_planes(x), ceiling(x.shape[1], QUAD)
+    rooms = Result((len(x), quads, planes.shape[2] + 1, QUAD))
+    return _interleave(planes, rooms, tasks=tasks_for(x.size, len(x) * quads), after=after)
 
 
-def _thin_tasks(y: Any) -> int:
-    return tasks_for(4 * math.prod(y.shape), y.shape[0] * ceiling(y.shape[2], thin_grids.POINTS))
+def _tasks(y: Any) -> int:
+    return tasks_for(4 * math.prod(y.shape), y.shape[0] * ceiling(y.shape[2], _POINTS))
 
 
 def grid_sample_forward(x: Array, grid: Array, *, sampler: Sampler) -> Array:
     y = Result((*x.shape[:2], math.prod(grid.shape[1:-1])), x.dtype)
-    operands = flat_planes(x), *_blending(grid, sampler), y
-    if x.shape[1] < _FEWEST_CHANNELS:
-        found = thin_grids.blend(*operands, tasks=_thin_tasks(y))
-    else:
-        rooms, tasks = _rooms(x.shape[:2], grid, sampler)
-        found = _blend(*operands, rooms, tasks=tasks)
+    found = _blend(_rooms(x), *_blending(grid, sampler), y, tasks=_tasks(y))
     return found.reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
 def grid_sample_input_backward(g: Array, grid: Array, *, sampler: Sampler) -> Array:
-    dx = Result((*g.shape[:2], math.prod(sampler.sizes)))
-    operands = flat_planes(g), *_blending(grid, sampler), dx
-    if g.shape[1] < _FEWEST_CHANNELS:
-        found = thin_grids.spread(*operands, tasks=tasks_for(4 * g.size, len(g) * g.shape[1]))
-    else:
-        rooms, tasks = _rooms(g.shape[:2], grid, sampler)
-        found = _spread(*operands, rooms, tasks=tasks)
-    return found.reshape(*g.shape[:2], *sampler.sizes).astype(g.dtype)
+    size = math.prod(sampler.sizes)
+    dx, room = Result((*g.shape[:2], size), g.dtype), Scratch((size + 1, QUAD))
+    tasks = tasks_for(4 * g.size, len(g) * ceiling(g.shape[1], QUAD))
+    found = _spread(flat_planes(g), *_blending(grid, sampler), dx, room, tasks=tasks)
+    return found.reshape(*g.shape[:2], *sampler.sizes)
 
 
 def grid_sample_grid_backward(g: Array, x: Array, grid: Array, *, sampler: Sampler) -> Array:
-    neighbours = neighbours_of(grid, sampler)
-    operands, shape = (
-        (flat_planes(g), flat_planes(x), _pixels(neighbours)),
-        neighbours[0].pixel.shape,
-    )
-    if x.shape[1] < _FEWEST_CHANNELS:
-        sums = (Result(shape),) * len(neighbours)
-        overlaps = jax.tree.leaves(
-            thin_grids.overlap(*operands, sums, tasks=_thin_tasks(operands[0]))
-        )
-    else:
-        rooms, tasks = _rooms(x.shape[:2], grid, sampler)
-        parts = (Result((ceiling(x.shape[1], rooms[0].shape[1]), *shape)),) * len(neighbours)
-        found = jax.tree.leaves(_overlap(*operands, parts, rooms, tasks=tasks))
-        overlaps = [added_up(each, np.float32) for each in found]
-    return along_slopes(overlaps, neighbours).reshape(grid.shape).astype(g.dtype)
+    neighbours, planes = neighbours_of(grid, sampler), flat_planes(g)
+    sums = (Result(neighbours[0].pixel.shape),) * len(neighbours)
+    # After `g`, or XLA would keep the forward pass's pixels until now.
+    found = _overlap(planes, _rooms(x, after=[g]), _pixels(neighbours), sums, tasks=_tasks(planes))
+    return along_slopes(jax.tree.leaves(found), neighbours).reshape(grid.shape).astype(g.dtype)

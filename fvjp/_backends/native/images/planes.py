@@ -68,17 +68,17 @@ def first_plane(number: int, x: Buffer, room: Buffer) -> tuple[int, int]:
 
 
 @compiled
-def to_pixels(x: Buffer, image: int, channel: int, room: Buffer, first: int = 0) -> None:
-    """From the pixel `first` on, with zeros past the last one and past the last channel."""
+def to_pixels(x: Buffer, image: int, channel: int, room: Buffer) -> None:
+    """With zeros past the last one and past the last channel."""
     planes = x[image]
     for c in range(0, room.shape[1], LANES):
         for i in range(0, len(room), LANES):
-            transpose_block(planes[min(channel + c, len(planes)) :], first + i, room[i:], c)
+            transpose_block(planes[min(channel + c, len(planes)) :], i, room[i:], c)
 
 
 @compiled
-def to_planes(room: Buffer, y: Buffer, image: int, channel: int, first: int = 0) -> None:
+def to_planes(room: Buffer, y: Buffer, image: int, channel: int) -> None:
     planes = y[image][channel : channel + room.shape[1]]
     for c in range(0, len(planes), LANES):
         for i in range(0, len(room), LANES):
-            transpose_block(room[i:], c, planes[c:], first + i)
+            transpose_block(room[i:], c, planes[c:], i)

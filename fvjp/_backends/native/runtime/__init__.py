@@ -19,6 +19,7 @@ from fvjp._backends.native.runtime.launch import (
 )
 from fvjp._backends.native.runtime.machine import LANES, MULTIPLIES_PAIRS, TILE_ROWS, TILE_VECTORS
 from fvjp._backends.native.runtime.primitives import compiled
+from fvjp._backends.native.runtime.quads import QUAD, add_quads, load_quads, store_quads
 from fvjp._backends.native.runtime.tiles import (
     add_outer,
     plus_stored,
