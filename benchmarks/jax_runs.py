@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
-from numba.core import event
 
 from benchmarks.workload import Program, Run
 
@@ -59,11 +58,10 @@ def _compiled(program: Program) -> tuple[Any, float]:
 
 
 def started(program: Program) -> Run:
-    with event.install_recorder("numba:run_pass") as native:
-        compiled, seconds = _compiled(program)
-    if native.buffer:  # A native kernel was not cached yet. That is paid once on a machine.
-        jax.clear_caches()
-        compiled, seconds = _compiled(program)
+    _, first = _compiled(program)  # This also caches the native kernels, as a machine does once.
+    jax.clear_caches()
+    compiled, second = _compiled(program)
+    seconds = min(first, second)
     costs = {"compile": seconds, "temporary": compiled.memory_analysis().temp_size_in_bytes}
     if _are_shapes(program.args):
         return Run(None, costs=costs)

@@ -12,6 +12,8 @@ from fvjp._jax.versions import has_known_ffi
 
 SMALLEST = 1 << 12
 """Entries of a call's largest array. Below, the formula takes microseconds and needs no Numba."""
+_SMALLEST_IMAGE = 1 << 10
+"""XLA's convolutions and scatters take tens of microseconds at any size."""
 
 _MODULES = {
     "fusing": "evaluate_fused signal_after",
@@ -56,7 +58,9 @@ def _implement(module: str, name: str) -> None:
     def takes(*args: Any, **static: Any) -> bool:
         return are_native(*args, needs_floats=module not in _ON_INTEGERS)
 
-    @KERNELS[name].implement("cpu", when=takes, min_size=SMALLEST)
+    smallest = _SMALLEST_IMAGE if module.startswith("images.") else SMALLEST
+
+    @KERNELS[name].implement("cpu", when=takes, min_size=smallest)
     def _(*args: Any, **static: Any) -> Any:
         loops = loops_in(module)
         return getattr(loops, name)(*args, **static) if loops else NotImplemented
