@@ -6,11 +6,9 @@ the operands are split is not known yet when a body is chosen.
 
 import math
 
-import jax
 from jax import Array, lax
 
 from fvjp._backends.gpu import flash
-from fvjp._core import wide
 from fvjp._ops.layers.attention_blocks import (
     attention_backward,
     attention_forward,
@@ -41,16 +39,17 @@ def _(x: Operands, *, options: Options) -> tuple[Array, Normalizer]:
         x = x._replace(q=q, dropout=dropout)
     y, normalizer = attention_forward.formula(x, options=options, rows=_rows(x))
     # No body here reads the normalizer, so beside cuDNN's call XLA removes the whole formula.
-    return wide(flash.forward(x, options)) if flash.applies(x, options) else y, normalizer
+    return flash.forward(x, options) if flash.applies(x, options) else y, normalizer
 
 
 @attention_backward.implement("gpu")
 def _(
     g: Array, y: Array, normalizer: Normalizer, x: Operands, *, options: Options
 ) -> tuple[Array, Array, Array]:
+    if not flash.applies(x, options) or x.dropout is not None:
+        g, x = _after(g, x)
     if flash.applies(x, options):
-        return jax.tree.map(wide, flash.backward(g, x, options))
-    g, x = _after(g, x)
+        return flash.backward(g, x, options)
     return attention_backward.formula(g, y, normalizer, x, options=options, rows=_rows(x))
 
 

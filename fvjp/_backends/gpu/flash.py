@@ -1,14 +1,21 @@
 """cuDNN's flash attention, through `jax.nn.dot_product_attention`."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from fvjp._ops.layers.attention_scores import Operands, Options
+from fvjp._core import wide
+from fvjp._ops.layers.attention_scores import Operands, Options, places_of, survivors
+
+_MOST_DRAWS = 1 << 28
+"""With dropout. Their mask then takes a gigabyte, while this one call lasts."""
 
 
 def largest_head() -> int:
@@ -24,7 +31,7 @@ def applies(x: Operands, options: Options) -> bool:
     (length, size), (keys, value_size) = x.q.shape[-2:], x.v.shape[-2:]
     return (
         x.q.dtype in (jnp.bfloat16, jnp.float16)
-        and x.dropout is None
+        and (x.dropout is None or math.prod(x.q.shape[:-1]) * keys <= _MOST_DRAWS)
         # cuDNN gives NaN or a wrong gradient for the -inf and the huge numbers of an additive mask.
         and (x.mask is None or x.mask.dtype == bool)
         and min(length, keys) > 1
@@ -38,13 +45,11 @@ def applies(x: Operands, options: Options) -> bool:
 
 def _attend(q: Array, k: Array, v: Array, mask: Array | None, options: Options) -> Array:
     shape, keys = q.shape, k.shape[-2]
-    q, k, v = (_even(_one_batch_dim(x), [2]).swapaxes(1, 2) for x in (q, k, v))
+    q, k, v = (_even(_one_batch_dim(x), 2).swapaxes(1, 2) for x in (q, k, v))
     if mask is not None:
         batch = shape[:-3] if max(mask.shape[:-3], default=1) > 1 else mask.shape[:-3]
-        sees_any = mask.any(-1, keepdims=True)
         mask = jnp.broadcast_to(mask, (*batch, mask.shape[-3], shape[-2], keys))
-        mask = _even(_one_batch_dim(mask), [2, 3])
-        mask |= ~mask.any(-1, keepdims=True)  # cuDNN's gradient is not sound in a row of no keys.
+        mask = _even(_even(_one_batch_dim(mask), 2, True), 3)
     hides_padding = mask is not None or options.causal or keys == k.shape[1]
     y = jax.nn.dot_product_attention(
         *(q, k, v),
@@ -54,17 +59,17 @@ def _attend(q: Array, k: Array, v: Array, mask: Array | None, options: Options) 
         key_value_seq_lengths=None if hides_padding else jnp.full(len(k), keys, jnp.int32),
         implementation="cudnn",
     )
-    y = y.swapaxes(1, 2)[:, :, : shape[-2]].reshape(shape)
-    return y if mask is None else jnp.where(sees_any, y, 0)
+    return y.swapaxes(1, 2)[:, :, : shape[-2]].reshape(shape)
 
 
 def _one_batch_dim(x: Array) -> Array:
     return lax.collapse(x[None], 0, -3)
 
 
-def _even(x: Array, dims: list[int]) -> Array:
-    """Padded with zeros, since JAX takes no odd length in training."""
-    return jnp.pad(x, [(0, size % 2 if dim in dims else 0) for dim, size in enumerate(x.shape)])
+def _even(x: Array, dim: int, fill: bool = False) -> Array:
+    """Padded, since JAX takes no odd length in training."""
+    widths = [(0, size % 2 if each == dim else 0) for each, size in enumerate(x.shape)]
+    return jnp.pad(x, widths, constant_values=np.array(fill, x.dtype))
 
 
 def _batched(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,9 +92,42 @@ def _vjp(x: Operands, options: Options) -> tuple[Array, Any]:
     return jax.vjp(partial(_attend, mask=x.mask, options=options), x.q, x.k, x.v)
 
 
+def _for_cudnn(x: Operands, options: Options) -> tuple[Operands, Options]:
+    """A call without dropout and without a row of no keys, whose gradient is not sound in cuDNN.
+
+    JAX's entry has no dropout. So each key comes twice, the second time with a value of 0, and a
+    query sees the first if that survives and else the second.
+    """
+    mask = None if x.mask is None else x.mask | ~x.mask.any(-1, keepdims=True)
+    if x.dropout is None:
+        return x._replace(mask=mask), options
+    keys = x.k.shape[-2]
+    head, row, column = places_of((*x.q.shape[:-1], 2 * keys))
+    seen = survivors(x.dropout, head, row, column % keys) ^ (column >= keys)
+    if options.causal:
+        seen &= column % keys <= row
+    elif mask is not None:
+        seen &= jnp.tile(mask, 2 * keys // mask.shape[-1])
+    k, v = jnp.concatenate([x.k, x.k], -2), jnp.concatenate([x.v, jnp.zeros_like(x.v)], -2)
+    return Operands(x.q, k, v, seen, None), replace(options, causal=False)
+
+
+def _in_seeing_rows(y: Array, x: Operands) -> Array:
+    return y if x.mask is None else jnp.where(x.mask.any(-1, keepdims=True), y, 0)
+
+
+def _scaled(y: Array, x: Operands) -> Array:
+    return wide(y) if x.dropout is None else wide(y) * x.dropout.scale.astype(np.float32)
+
+
 def forward(x: Operands, options: Options) -> Array:
-    return _batched(lambda x: _vjp(x, options)[0])(x)
+    call, options = _for_cudnn(x, options)
+    return _scaled(_in_seeing_rows(_batched(lambda x: _vjp(x, options)[0])(call), x), x)
 
 
 def backward(g: Array, x: Operands, options: Options) -> tuple[Array, Array, Array]:
-    return _batched(lambda g, x: _vjp(x, options)[1](g))(g, x)
+    (call, options), keys = _for_cudnn(x, options), x.k.shape[-2]
+    dq, dk, dv = _batched(lambda g, x: _vjp(x, options)[1](g))(_in_seeing_rows(g, x), call)
+    if x.dropout is not None:
+        dk, dv = wide(dk[..., :keys, :]) + dk[..., keys:, :], dv[..., :keys, :]
+    return _scaled(dq, x), _scaled(dk, x), _scaled(dv, x)

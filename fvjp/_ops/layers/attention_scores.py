@@ -56,11 +56,15 @@ class Normalizer(NamedTuple):
     share: Array
 
 
+def _shifted(x: Array, places: int) -> Array:
+    return lax.shift_right_logical(x, np.array(places, x.dtype))
+
+
 def _mixed(x: Array) -> Array:
     """A permutation of the 32-bit words: Chris Wellons's `lowbias32`, in the public domain."""
-    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
-    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
-    return x ^ (x >> 16)
+    x = (x ^ _shifted(x, 16)) * np.uint32(0x7FEB352D).astype(x.dtype)
+    x = (x ^ _shifted(x, 15)) * np.uint32(0x846CA68B).astype(x.dtype)
+    return x ^ _shifted(x, 16)
 
 
 def random_bits(key: Array, head: Array, row: Array, column: Array) -> Array:
@@ -70,6 +74,7 @@ def random_bits(key: Array, head: Array, row: Array, column: Array) -> Array:
     with one, some two rows of a large call would be shifted copies of each other.
     """
     first, second = _mixed(_mixed(key[0] + head) + row), _mixed(_mixed(key[1] + row) + head)
+    first, second, column = (x.astype(np.int32) for x in (first, second, column))
     return _mixed(_mixed(first + column) ^ second)
 
 
@@ -94,7 +99,7 @@ def _unstacked(a: Array, x: Operands) -> Array:
     return a.reshape(*x.q.shape[:-1], a.shape[-1])
 
 
-def _places(shape: Shape, first_row: Array | int = 0) -> tuple[Array, Array, Array]:
+def places_of(shape: Shape, first_row: Array | int = 0) -> tuple[Array, Array, Array]:
     """The head, row and column of each of the scores, which have this shape."""
     *lead, rows, columns = shape
     head = lax.iota(jnp.uint32, math.prod(lead)).reshape(*lead, 1, 1)
@@ -102,11 +107,15 @@ def _places(shape: Shape, first_row: Array | int = 0) -> tuple[Array, Array, Arr
     return head, row, lax.iota(jnp.uint32, columns)
 
 
+def survivors(dropout: Dropout, *places: Array) -> Array:
+    return _shifted(random_bits(dropout.key, *places), 8) < dropout.kept.astype(np.int32)
+
+
 def after_dropout(p: Array, dropout: Dropout | None, places: Sequence[Array] = ()) -> Array:
     """Without `places`, `p` is all of a call's probabilities."""
     if dropout is None:
         return p
-    is_kept = random_bits(dropout.key, *(places or _places(p.shape))) >> 8 < dropout.kept
+    is_kept = survivors(dropout, *(places or places_of(p.shape)))
     scaled = p * dropout.scale.astype(p.dtype)
     return jnp.where(is_kept, scaled, 0 * scaled)  # A dropped NaN stays one.
 
@@ -115,7 +124,7 @@ def _probabilities(
     first_row: Array | int, x: Operands, options: Options
 ) -> tuple[Array, Normalizer, Sequence[Array]]:
     """And their places. All are stacked."""
-    head, row, column = _places((*x.q.shape[:-1], x.k.shape[-2]), first_row)
+    head, row, column = places_of((*x.q.shape[:-1], x.k.shape[-2]), first_row)
     head, row = _stacked(head, x), _stacked(row, x)
     scores = _dot(_stacked(x.q, x), x.k.mT, x.q.dtype) * options.scale
     mask = column <= row if options.causal else None if x.mask is None else _stacked(x.mask, x)
