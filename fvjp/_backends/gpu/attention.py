@@ -9,12 +9,21 @@ import math
 from jax import Array, lax
 
 from fvjp._backends.gpu import flash
+from fvjp._backends.gpu.copies import anew
+from fvjp._ops.activations.softmax import softmax_backward
 from fvjp._ops.layers.attention_blocks import (
     attention_backward,
     attention_forward,
     attention_mask_backward,
 )
-from fvjp._ops.layers.attention_scores import Normalizer, Operands, Options
+from fvjp._ops.layers.attention_dropout import Dropout, after_dropout
+from fvjp._ops.layers.attention_scores import (
+    Normalizer,
+    Operands,
+    Options,
+    probabilities,
+    through_softmax,
+)
 
 _MOST_SCORES = 1 << 28
 """In a block: a gigabyte for each array of them."""
@@ -57,3 +66,12 @@ def _(
 def _(g: Array, normalizer: Normalizer, x: Operands, *, options: Options) -> Array:
     g, x = _after(g, x)
     return attention_mask_backward.formula(g, normalizer, x, options=options, rows=_rows(x))
+
+
+@through_softmax.implement("gpu", when=lambda dp, scores, dropout: dropout is not None, shards=True)
+def _(dp: Array, scores: Array, dropout: Dropout | None) -> tuple[Array, Array]:
+    """A kernel that keeps a row in registers has one result, so each has a softmax of its own."""
+    dp, dropout = lax.optimization_barrier(dp), dropout
+    p, again = (probabilities(each)[0] for each in (scores, anew(scores)))
+    ds = softmax_backward.formula(after_dropout(dp, dropout), p, dims=(p.ndim - 1,))
+    return ds, after_dropout(again, dropout)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from fvjp._core import wide
-from fvjp._ops.layers.attention_scores import Operands, Options, places_of, survivors
+from fvjp._ops.layers.attention_scores import Operands, Options
 
 _MOST_DRAWS = 1 << 28
 """With dropout. Their mask then takes a gigabyte, while this one call lasts."""
@@ -102,10 +102,10 @@ def _for_cudnn(x: Operands, options: Options) -> tuple[Operands, Options]:
     if x.dropout is None:
         return x._replace(mask=mask), options
     keys = x.k.shape[-2]
-    head, row, column = places_of((*x.q.shape[:-1], 2 * keys))
-    seen = survivors(x.dropout, head, row, column % keys) ^ (column >= keys)
+    twice = x.dropout._replace(columns=tuple(jnp.tile(words, 2) for words in x.dropout.columns))
+    seen = twice.survivors() ^ (jnp.arange(2 * keys) >= keys)
     if options.causal:
-        seen &= column % keys <= row
+        seen &= jnp.arange(2 * keys) % keys <= jnp.arange(keys)[:, None]
     elif mask is not None:
         seen &= jnp.tile(mask, 2 * keys // mask.shape[-1])
     k, v = jnp.concatenate([x.k, x.k], -2), jnp.concatenate([x.v, jnp.zeros_like(x.v)], -2)

@@ -22,7 +22,8 @@ from fvjp._ops.layers.attention_blocks import (
     attention_forward,
     attention_mask_backward,
 )
-from fvjp._ops.layers.attention_scores import Dropout, Normalizer, Operands, Options
+from fvjp._ops.layers.attention_dropout import Dropout
+from fvjp._ops.layers.attention_scores import Normalizer, Operands, Options
 from fvjp._ops.layers.dropout import is_off, require_key
 
 
@@ -118,7 +119,7 @@ def scaled_dot_product_attention(
         batch = jnp.broadcast_shapes(query.shape[:-2], *leads)
     except ValueError:
         raise ValueError(f"the batch and head dims of {shapes} do not broadcast") from None
-    dropout = None if is_off(dropout_p) else Dropout.of(require_key(dropout_key), dropout_p)
+    dropout_key = None if is_off(dropout_p) else require_key(dropout_key)
 
     scores = (*batch, query.shape[-2], key.shape[-2])
     if attn_mask is not None:
@@ -141,5 +142,7 @@ def scaled_dot_product_attention(
     shared = _heads(key) if _heads(key) == _heads(value) else heads
     q = _expanded(query, batch[:-1], heads)
     k, v = (_expanded(x, batch[:-1], shared) for x in (key, value))
+    shape = *q.shape[:-1], k.shape[-2]
+    dropout = None if dropout_key is None else Dropout.of(dropout_key, dropout_p, shape)
     y = _attention(q, k, v, attn_mask, dropout, options=Options(scale, is_causal))
     return y if batch else y[0]

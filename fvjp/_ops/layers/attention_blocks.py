@@ -65,7 +65,11 @@ def _over_blocks(
 
         q, mask, *theirs = jax.tree.map(own_rows, (x.q, x.mask, *others))
         k, v = x.k[..., : run.keys, :], x.v[..., : run.keys, :]
-        results, terms = visit(first, Operands(q, k, v, mask, x.dropout), *theirs)
+        dropout = x.dropout and x.dropout._replace(
+            rows=tuple(map(own_rows, x.dropout.rows)),
+            columns=tuple(words[: run.keys] for words in x.dropout.columns),
+        )
+        results, terms = visit(first, Operands(q, k, v, mask, dropout), *theirs)
         return [y.at[..., : run.keys, :].add(term) for y, term in zip(sums, terms)], results
 
     sums, results = [jnp.zeros_like(y, widened(x.q.dtype)) for y in like], []

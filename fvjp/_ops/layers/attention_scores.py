@@ -1,7 +1,5 @@
 """Attention and its gradients, for some consecutive queries at once."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,29 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fvjp._core import Shape, clipped, widened
+from fvjp._core import kernel, widened
 from fvjp._ops.activations.softmax import softmax_backward
-from fvjp._ops.layers.dropout import survivors_scale
+from fvjp._ops.layers.attention_dropout import Dropout, after_dropout
 
 
 @dataclass(frozen=True)
 class Options:
     scale: float
     causal: bool
-
-
-class Dropout(NamedTuple):
-    key: Array
-    """Two random words, for `random_bits`."""
-    kept: Array
-    """A score is kept if the top 24 of its bits are below this."""
-    scale: Array
-
-    @classmethod
-    def of(cls, key: Array, p: Array | float) -> "Dropout":
-        p = lax.stop_gradient(jnp.asarray(p, float))
-        kept = jnp.round(clipped(1 - p, 0, 1) * 2**24).astype(jnp.uint32)
-        return cls(jax.random.bits(key, (2,), jnp.uint32), kept, survivors_scale(p))
 
 
 class Operands(NamedTuple):
@@ -56,28 +40,6 @@ class Normalizer(NamedTuple):
     share: Array
 
 
-def _shifted(x: Array, places: int) -> Array:
-    return lax.shift_right_logical(x, np.array(places, x.dtype))
-
-
-def _mixed(x: Array) -> Array:
-    """A permutation of the 32-bit words: Chris Wellons's `lowbias32`, in the public domain."""
-    x = (x ^ _shifted(x, 16)) * np.uint32(0x7FEB352D).astype(x.dtype)
-    x = (x ^ _shifted(x, 15)) * np.uint32(0x846CA68B).astype(x.dtype)
-    return x ^ _shifted(x, 16)
-
-
-def random_bits(key: Array, head: Array, row: Array, column: Array) -> Array:
-    """32 bits for a score, from its place alone, so that any order of work draws the same.
-
-    All are `uint32`. `head` counts through the batch too. A row has two words of its own, since
-    with one, some two rows of a large call would be shifted copies of each other.
-    """
-    first, second = _mixed(_mixed(key[0] + head) + row), _mixed(_mixed(key[1] + row) + head)
-    first, second, column = (x.astype(np.int32) for x in (first, second, column))
-    return _mixed(_mixed(first + column) ^ second)
-
-
 def _dot(a: Array, b: Array, dtype: jnp.dtype) -> Array:
     """A product of factors in `dtype`, summed in at least float32."""
     return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=widened(dtype))
@@ -99,60 +61,53 @@ def _unstacked(a: Array, x: Operands) -> Array:
     return a.reshape(*x.q.shape[:-1], a.shape[-1])
 
 
-def places_of(shape: Shape, first_row: Array | int = 0) -> tuple[Array, Array, Array]:
-    """The head, row and column of each of the scores, which have this shape."""
-    *lead, rows, columns = shape
-    head = lax.iota(jnp.uint32, math.prod(lead)).reshape(*lead, 1, 1)
-    row = jnp.uint32(first_row) + lax.iota(jnp.uint32, rows).reshape(1, rows, 1)
-    return head, row, lax.iota(jnp.uint32, columns)
+def _stacked_dropout(x: Operands) -> Dropout | None:
+    return x.dropout and x.dropout._replace(rows=tuple(_stacked(a, x) for a in x.dropout.rows))
 
 
-def survivors(dropout: Dropout, *places: Array) -> Array:
-    return _shifted(random_bits(dropout.key, *places), 8) < dropout.kept.astype(np.int32)
+def _scores(first_row: Array | int, x: Operands, options: Options) -> Array:
+    """Stacked, and masked."""
+    scores, mask = _dot(_stacked(x.q, x), x.k.mT, x.q.dtype) * options.scale, x.mask
+    if options.causal:
+        row = first_row + lax.iota(np.int32, x.q.shape[-2]).reshape(1, -1, 1)
+        mask = lax.iota(np.int32, x.k.shape[-2]) <= _stacked(row, x)
+    elif mask is not None:
+        mask = _stacked(mask, x)
+    if mask is None:
+        return scores
+    return scores + (jnp.where(mask, 0.0, -jnp.inf) if mask.dtype == bool else mask)
 
 
-def after_dropout(p: Array, dropout: Dropout | None, places: Sequence[Array] = ()) -> Array:
-    """Without `places`, `p` is all of a call's probabilities."""
-    if dropout is None:
-        return p
-    is_kept = survivors(dropout, *(places or places_of(p.shape)))
-    scaled = p * dropout.scale.astype(p.dtype)
-    return jnp.where(is_kept, scaled, 0 * scaled)  # A dropped NaN stays one.
-
-
-def _probabilities(
-    first_row: Array | int, x: Operands, options: Options
-) -> tuple[Array, Normalizer, Sequence[Array]]:
-    """And their places. All are stacked."""
-    head, row, column = places_of((*x.q.shape[:-1], x.k.shape[-2]), first_row)
-    head, row = _stacked(head, x), _stacked(row, x)
-    scores = _dot(_stacked(x.q, x), x.k.mT, x.q.dtype) * options.scale
-    mask = column <= row if options.causal else None if x.mask is None else _stacked(x.mask, x)
-    if mask is not None:
-        scores += jnp.where(mask, 0.0, -jnp.inf) if mask.dtype == bool else mask
+def probabilities(scores: Array) -> tuple[Array, Normalizer]:
     # A fully masked row has a finite top and a finite share, and so attends to nothing.
     top = lax.stop_gradient(scores.max(-1, keepdims=True, initial=jnp.finfo(scores.dtype).min))
     terms = jnp.exp(scores - top)
     total = terms.sum(-1, keepdims=True)
     share = 1 / jnp.where(total == 0, 1, total)
-    return terms * share, Normalizer(top, share), (head, row, column)
+    return terms * share, Normalizer(top, share)
 
 
 def attend(first_row: Array | int, x: Operands, options: Options) -> tuple[Array, Normalizer]:
     """`first_row` is the place of these queries among all."""
-    p, normalizer, places = _probabilities(first_row, x, options)
-    y = _dot(after_dropout(p, x.dropout, places), x.v, x.v.dtype)
+    p, normalizer = probabilities(_scores(first_row, x, options))
+    y = _dot(after_dropout(p, _stacked_dropout(x)), x.v, x.v.dtype)
     return jax.tree.map(lambda a: _unstacked(a, x), (y, normalizer))
+
+
+@kernel
+def through_softmax(dp: Array, scores: Array, dropout: Dropout | None) -> tuple[Array, Array]:
+    """The gradient of the scores from that of the weights, and those weights."""
+    p, _ = probabilities(scores)
+    ds = softmax_backward(after_dropout(dp, dropout), p, dims=(p.ndim - 1,))
+    return ds, after_dropout(p, dropout)
 
 
 def gradients(
     first_row: Array | int, x: Operands, g: Array, options: Options
 ) -> tuple[Array, Array, Array, Array]:
     """Of these queries, their terms of the keys' and the values', and of their scores."""
-    p, _, places = _probabilities(first_row, x, options)
     q, g, dtype = _stacked(x.q, x), _stacked(g, x), x.q.dtype
-    dp = after_dropout(_dot(g, x.v.mT, dtype), x.dropout, places)
-    ds = softmax_backward(dp, p, dims=(p.ndim - 1,))
+    scores = _scores(first_row, x, options)
+    ds, weights = through_softmax(_dot(g, x.v.mT, dtype), scores, _stacked_dropout(x))
     dq, dk = _dot(ds, x.k, dtype) * options.scale, _dot(ds.mT, q, dtype) * options.scale
-    dv = _dot(after_dropout(p, x.dropout, places).mT, g, dtype)
-    return _unstacked(dq, x), dk, dv, _unstacked(ds, x)
+    return _unstacked(dq, x), dk, _dot(weights.mT, g, dtype), _unstacked(ds, x)

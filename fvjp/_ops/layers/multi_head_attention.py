@@ -19,7 +19,7 @@ from fvjp._core import (
 )
 from fvjp._ops.activations.softmax import softmax
 from fvjp._ops.layers.attention import scaled_dot_product_attention
-from fvjp._ops.layers.attention_scores import Dropout, after_dropout
+from fvjp._ops.layers.attention_dropout import Dropout, after_dropout
 from fvjp._ops.layers.dropout import is_off, require_key
 from fvjp._ops.products.linear import linear
 from fvjp._ops.products.matrices import matmul
@@ -201,6 +201,6 @@ def multi_head_attention_forward(
     # Apart from the result, so that under `jit` weights that nothing reads are never formed.
     p = _probabilities(q, k, mask)
     if not is_off(rate):
-        p = after_dropout(p, Dropout.of(require_key(dropout_key), rate))
+        p = after_dropout(p, Dropout.of(require_key(dropout_key), rate, p.shape))
     p = mean(p, 1) if average_attn_weights else p
     return y, p.astype(y.dtype).reshape(*lead, *p.shape[1:])

@@ -22,11 +22,11 @@ from fvjp._backends.native.runtime import (
     Scratch,
     Vector,
     compiled,
-    lanes,
+    load,
     where,
-    words,
 )
 from fvjp._core import DType
+from fvjp._ops.layers.attention_dropout import LARGEST_DRAW
 from fvjp._ops.layers.attention_scores import Operands, Options
 
 BLOCK_WORDS = 8 * TILE_ROWS
@@ -40,8 +40,9 @@ class Call(NamedTuple):
     k: Buffer
     v: Buffer
     mask: Buffer
-    key: Buffer
-    """Dropout's two words, and how many of 2²⁴ draws keep a score."""
+    row_words: tuple[Buffer, ...]
+    column_words: tuple[Buffer, ...]
+    limit: Buffer
     survivors_scale: Buffer
     has_dropout: bool
     heads: int
@@ -51,23 +52,18 @@ class Call(NamedTuple):
 
 
 @compiled
-def _mixed(x: Vector) -> Vector:
-    x = (x ^ (x >> 16)) * 0x7FEB352D
-    x = (x ^ (x >> 15)) * 0x846CA68B
-    return x ^ (x >> 16)
+def dropout_keys(call: Call, head: int, row: int) -> tuple[int, int]:
+    """`head` counts through the batch too."""
+    at = (head * call.q.shape[1] + row) * call.has_dropout
+    return call.row_words[0][at], call.row_words[1][at]
 
 
 @compiled
-def dropout_keys(call: Call, head: int, row: int) -> tuple[Vector, Vector]:
-    """With `dropout_factor`, this is `attention_scores.random_bits`."""
-    first, second = _mixed(words(call.key[0] + head)) + row, _mixed(words(call.key[1] + row)) + head
-    return _mixed(first) + words(lanes()), _mixed(second)
-
-
-@compiled
-def dropout_factor(call: Call, keys: tuple[Vector, Vector], column: int) -> Vector:
-    bits = _mixed(_mixed(keys[0] + column) ^ keys[1])
-    return where((bits >> 8) < call.key[2], 1, 0) * call.survivors_scale[0]
+def dropout_factor(call: Call, keys: tuple[int, int], column: int) -> Vector:
+    """From `Dropout.draws`."""
+    (a, b), c, d = keys, load(call.column_words[0], column), load(call.column_words[1], column)
+    draws = (a + c) * ((b ^ d) | 1) & LARGEST_DRAW
+    return where(draws <= call.limit[0], 1, 0) * call.survivors_scale[0]
 
 
 @compiled
@@ -98,13 +94,16 @@ def call_of(x: Operands, options: Options) -> Call:
     mask = jnp.where(mask, 0.0, -jnp.inf) if mask.dtype == bool else mask
     batch = x.q.shape[:-3] if math.prod(mask.shape[:-3]) > 1 else mask.shape[:-3]
     mask = jnp.broadcast_to(mask.astype(np.float32), (*batch, *mask.shape[-3:-1], keys))
-    key, kept, scale = x.dropout or (np.zeros(2, np.uint32), np.uint32(0), 1.0)
+    unused = (jnp.zeros(1, np.int32),) * 2
+    rows, columns, limit, scale = x.dropout or (unused, unused, 0, 1.0)
     return Call(
         heads_last(x.q, factor),
         heads_last(x.k, factor),
         heads_last(x.v, factor),
         mask.reshape(-1, *mask.shape[-3:]),
-        jnp.append(key, kept),
+        tuple(map(jnp.ravel, rows)),
+        columns,
+        jnp.full(1, limit, np.int32),
         jnp.full(1, scale, np.float32),
         x.dropout is not None,
         x.q.shape[-3],
