@@ -192,8 +192,8 @@ class KernelCall(Traced):
         return self._keeping_layout(full_precision_unless(site.precision)(run), target)
 
     def _keeping_layout(self, function: Flat, target: Target) -> Flat:
-        shapes = {aval.shape for aval in (*self.jaxpr.in_avals, *self.jaxpr.out_avals)}
-        if len(shapes) > 1 or not shapes <= target.channels_last:
+        shapes = {aval.shape for aval in (*self.jaxpr.in_avals, *self.jaxpr.out_avals)} - {()}
+        if len(shapes) != 1 or not shapes <= target.channels_last:
             return function
         jaxpr = jax.make_jaxpr(function)(*self.jaxpr.in_avals)
         return partial(ChannelsLast(target.channels_last).run, jaxpr)

@@ -6,6 +6,7 @@ from jax import Array
 from fvjp._core import (
     clipped,
     is_floating,
+    kernel,
     op,
     require_floating,
     require_same_dtype,
@@ -130,14 +131,24 @@ def celu(input: Array, alpha: Array | float = 1.0, inplace: bool = False) -> Arr
     return _elu(input, alpha, 1 / alpha, scale=1.0)
 
 
+@kernel
+def hardtanh_forward(x: Array, low: Array, high: Array) -> Array:
+    return clipped(x, low, high)
+
+
 @rule(widen=False)
 def _hardtanh(x: Array, low: Array, high: Array) -> Array:
-    return clipped(x, low, high)
+    return hardtanh_forward(x, low, high)
+
+
+@kernel
+def hardtanh_backward(g: Array, y: Array, low: Array, high: Array) -> Array:
+    return jnp.where((y <= low) | (y >= high), 0, g)
 
 
 @_hardtanh.backward
 def _(g: Array, y: Array, x: Array, low: Array, high: Array) -> tuple[Array, None, None]:
-    return jnp.where((y <= low) | (y >= high), 0, g), None, None
+    return hardtanh_backward(g, y, low, high), None, None
 
 
 @op(overflow="estimated")
