@@ -19,11 +19,12 @@ LEAST_SIZE = 1 << 18
 
 @kernel
 def recalled(
-    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr
+    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, is_stored: bool
 ) -> tuple[Array, Array]:
     """`kept`, which equals `recipe(*operands)`, and the cotangent `g` that it is about to meet.
 
-    A body leaves `kept` unread, so that its memory is free from the forward pass on.
+    A body leaves `kept` unread, so that its memory is free from the forward pass on. Unless its
+    result `is_stored`, that has one reader, which is entrywise.
     """
     return kept, g
 

@@ -13,7 +13,7 @@ from fvjp._jax import ChannelsLast, ClosedJaxpr, jaxpr_as_fun
 
 @recalled.implement("cpu", when=lambda kept, g, *_, **__: g.size > 0)
 def _(
-    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr
+    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, is_stored: bool
 ) -> tuple[Array, Array]:
     def again(nan: Array, *operands: Array) -> Array:
         return jaxpr_as_fun(recipe)(*renewed(operands, nan))[0]

@@ -33,7 +33,7 @@ _SPARED_SHARE = 1 / 4
 """Of the entries that could be computed again, the most that are kept for being in small arrays."""
 
 Recall = Callable[..., tuple[Array, Array]]
-"""`recall(kept, cotangent, operands, recipe=jaxpr)`: the array and the cotangent to go on with."""
+"""`recall(kept, cotangent, operands, **static)`: the array and the cotangent to go on with."""
 
 
 @dataclass(eq=False)
@@ -186,7 +186,7 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
             return copies.get(recipe.result, known[var])
         given = [known[x.var] for x in recipe.operands]
         traced = jax.make_jaxpr(recipe.evaluate)(*given)
-        copy, known[g] = recall(known[var], known[g], given, recipe=traced)
+        copy, known[g] = recall(known[var], known[g], given, recipe=traced, is_stored=not wants_own)
         if not wants_own:
             copies[recipe.result] = copy
         return copy
