@@ -8,6 +8,8 @@ from typing import NamedTuple
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(,.*)?$")
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all"}
 _READS_A_PART = {"slice", "dynamic-slice", "gather"}
+_ONE_TO_ONE = {"bitcast", "transpose", "add", "multiply"}
+"""A fusion computes only those entries of such a result that are read."""
 _WRITES_A_PART = {"dynamic-update-slice": 1, "scatter": 2}
 """In place. Each has the position of its updates among its operands."""
 _ON_THE_HOST = r'custom_call_target="[^"]*callback|is_host_transfer=true'
@@ -93,7 +95,7 @@ def _read(array: Instruction, fused: dict[str, Instruction]) -> int:
 
     def by(user: Instruction) -> int:
         is_first = user.operands[0] == array.name
-        if user.opcode == "bitcast":
+        if user.opcode in _ONE_TO_ONE and user.bytes == array.bytes:
             return _read(user, fused)
         if is_first and user.opcode in _WRITES_A_PART:
             return _written(user, fused) if user.opcode == "scatter" else 0

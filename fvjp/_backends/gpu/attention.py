@@ -37,8 +37,8 @@ def _rows(x: Operands) -> int:
 
 def _after(g: Array, x: Operands) -> tuple[Array, Operands]:
     """Keeps XLA from reusing the forward's scores and draws, which it would keep until now."""
-    g, q, k, dropout = lax.optimization_barrier((g, x.q, x.k, x.dropout))
-    return g, x._replace(q=q, k=k, dropout=dropout)
+    g, q, k, v, dropout = lax.optimization_barrier((g, x.q, x.k, x.v, x.dropout))
+    return g, Operands(q, k, v, x.mask, dropout)
 
 
 @attention_forward.implement("gpu")
@@ -71,7 +71,6 @@ def _(g: Array, normalizer: Normalizer, x: Operands, *, options: Options) -> Arr
 @through_softmax.implement("gpu", when=lambda dp, scores, dropout: dropout is not None, shards=True)
 def _(dp: Array, scores: Array, dropout: Dropout | None) -> tuple[Array, Array]:
     """A kernel that keeps a row in registers has one result, so each has a softmax of its own."""
-    dp, dropout = lax.optimization_barrier(dp), dropout
     p, again = (probabilities(each)[0] for each in (scores, anew(scores)))
     ds = softmax_backward.formula(after_dropout(dp, dropout), p, dims=(p.ndim - 1,))
     return ds, after_dropout(again, dropout)
