@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._backends.gpu.copies import anew
+from fvjp._backends.gpu.copies import anew, is_half
 from fvjp._ops.activations.rectifiers import hardtanh_backward, hardtanh_forward
 from fvjp._ops.activations.self_gated import gated_backward, normal_gated_backward
 
@@ -25,6 +25,11 @@ def _have_one_dtype(*arrays: Array) -> bool:
     return len({x.dtype for x in arrays}) == 1
 
 
+def _is_wide(x: Array, *_: Array) -> bool:
+    """In half precision XLA stores the masked cotangent, which is no smaller than the mask."""
+    return not is_half(x)
+
+
 def _bits(x: Array) -> Array:
     return lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
 
@@ -35,13 +40,13 @@ def _differs(y: Array, bound: Array) -> Array:
     return jnp.minimum((_bits(y) ^ _bits(bound)) & ~sign, 1)
 
 
-@hardtanh_forward.implement("gpu", when=_have_one_dtype, shards=True)
+@hardtanh_forward.implement("gpu", when=_have_one_dtype, pays=_is_wide, shards=True)
 def _(x: Array, low: Array, high: Array) -> Array:
     """This reads `x` once, so XLA finds it cheap enough to compute again wherever it is needed."""
     return lax.clamp(low, x, high)
 
 
-@hardtanh_backward.implement("gpu", when=_have_one_dtype, shards=True)
+@hardtanh_backward.implement("gpu", when=_have_one_dtype, pays=_is_wide, shards=True)
 def _(g: Array, y: Array, low: Array, high: Array) -> Array:
     """Without bools. XLA would store those for a norm's two passes, which can each compute them."""
     return lax.bitcast_convert_type(_bits(g) * _differs(y, low) * _differs(y, high), g.dtype)

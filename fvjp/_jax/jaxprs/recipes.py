@@ -29,7 +29,7 @@ _MOST_SOURCES = 2
 """Large arrays that a recipe reads: a branch and its residual, or a gate and what it gates."""
 _SMALL_SHARE = 8
 """An operand with this many times fewer entries than the result may be kept for its sake."""
-_SPARED_SHARE = 1 / 4
+_SPARED_SHARE = 1 / 10
 """Of the entries that could be computed again, the most that are kept for being in small arrays."""
 
 Recall = Callable[..., tuple[Array, Array]]
