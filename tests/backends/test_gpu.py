@@ -149,6 +149,7 @@ def operands(dtype="bfloat16", length=16, keys=16, size=8, value_size=None):
 
 attention = partial(fvjp.scaled_dot_product_attention, enable_gqa=True)
 PADDING = np.arange(16) < 11
+DROPOUT = {"dropout_p": 0.3, "dropout_key": np.zeros(2, "uint32")}
 
 
 def cudnn_calls(*args, transform=gradient_of, **options):
@@ -162,6 +163,7 @@ def cudnn_calls(*args, transform=gradient_of, **options):
         ({}, {"is_causal": True}),
         ({"dtype": "float16", "length": 5, "keys": 7, "size": 256}, {}),
         ({"length": 5}, {"attn_mask": PADDING}),
+        ({"length": 5, "keys": 7}, DROPOUT),
     ],
 )
 def test_half_precision_attention_lowers_to_cudnn(shapes, options):
@@ -179,7 +181,7 @@ def test_half_precision_attention_lowers_to_cudnn(shapes, options):
         ({"keys": 1}, {}),
         ({"length": 8}, {"is_causal": True}),
         ({}, {"attn_mask": np.zeros(16, "float32")}),
-        ({}, {"dropout_p": 0.1, "dropout_key": np.zeros(2, "uint32")}),
+        ({"length": 1 << 13, "keys": 1 << 13}, DROPOUT),
         ({}, {"scale": -1.0}),
     ],
 )
@@ -210,7 +212,8 @@ def test_a_split_program_gets_the_formula_and_a_shard_map_gets_cudnn():
 
 
 @pytest.mark.parametrize("masking", ["mask", "causal", "none"])
-def test_cudnn_is_called_rightly_for_odd_lengths_masked_rows_and_vmap(masking, monkeypatch):
+@pytest.mark.parametrize("dropout", [{}, DROPOUT], ids=["whole", "dropout"])
+def test_cudnn_is_called_rightly_for_odd_lengths_masked_rows_and_vmap(masking, dropout, monkeypatch):
     if not HAS_GPU:  # XLA's implementation of the same entry stands in.
         entry = jax.nn.dot_product_attention
 
@@ -228,7 +231,7 @@ def test_cudnn_is_called_rightly_for_odd_lengths_masked_rows_and_vmap(masking, m
     options = {"attn_mask": mask} if masking == "mask" else {"is_causal": masking == "causal"}
 
     def each(q):
-        y, pullback = jax.vjp(partial(attention, **options), q, k, v)
+        y, pullback = jax.vjp(partial(attention, **options, **dropout), q, k, v)
         return y, *pullback(jnp.cos(y))
 
     def run(platform):

@@ -4,6 +4,7 @@
 results and scratch memory that start as NaN.
 """
 
+from contextlib import contextmanager
 from unittest import mock
 
 import jax
@@ -11,6 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fvjp._backends.native import recurrent
+from fvjp._backends.native.images.winograd import filters, tiling
 from fvjp._core.kernel import bodies_of
 from fvjp._jax import Target, primitive
 from fvjp._samples.linalg import pivoted
@@ -57,6 +60,13 @@ def convolutions(draw):
     )
     x, w = normal(draw(BATCH), groups * ins, *sizes), normal(groups * outs, ins, *kernels)
     return Sample(f"conv{rank}d", x, w, None, strides, paddings, dilations, groups)
+
+
+@st.composite
+def three_by_three(draw):
+    ins, outs, side = draw(EDGES), draw(EDGES), st.integers(3, 30)
+    x, paddings = normal(draw(BATCH), ins, draw(side), draw(side)), st.integers(0, 3)
+    return Sample("conv2d", x, normal(outs, ins, 3, 3), None, 1, (draw(paddings), draw(paddings)))
 
 
 @st.composite
@@ -158,7 +168,7 @@ def attention(draw):
 @st.composite
 def sequences(draw):
     name, gates = draw(st.sampled_from([("lstm", 4), ("gru", 3)]))
-    batch, size = draw(EDGES), draw(EDGES)
+    batch, size = draw(FEW | EDGES), draw(EDGES)
     weights = [between(-0.2, 0.2, gates * size, *shape) for shape in [(3,), (size,), (), ()] * 2]
     h = normal(2, batch, size)
     state = (h, h) if name == "lstm" else h
@@ -177,12 +187,25 @@ def in_a_network(platform, devices, shapes):
     return Target(platform, devices, EveryShape())
 
 
+@contextmanager
+def as_if_large():
+    """Small calls take the ways that only large ones repay."""
+    fewest = {f"_FEWEST_{name}": 1 for name in ("CHANNELS", "TILES", "PRODUCTS")}
+    with (
+        mock.patch.multiple(tiling, **fewest),
+        mock.patch.object(filters, "_TILES_A_PART", filters._DEPTH),
+        mock.patch.object(recurrent, "_BYTES_A_SHARER", 1),
+    ):
+        yield
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "family",
     [
         products,
         convolutions,
+        three_by_three,
         pointwise,
         pools,
         resampling,
@@ -200,6 +223,6 @@ def test_the_loops_equal_their_formulas(family, dtype, data):
     case, results = data.draw(family()), []
     laid_out = data.draw(st.sampled_from([Target, in_a_network]))
     for platform in ("cpu", None):
-        with bodies_of(platform), mock.patch.object(primitive, "Target", laid_out):
+        with bodies_of(platform), mock.patch.object(primitive, "Target", laid_out), as_if_large():
             results.append(jax.jit(forward_and_backward(case, dtype))(case.arrays(dtype)))
     assert_agree(*results, TOLERANCES[dtype], repr(case))

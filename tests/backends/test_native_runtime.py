@@ -100,6 +100,19 @@ def test_a_loop_refuses_buffers_whose_dims_disagree():
 
 
 @native()
+def pass_on(task, rows):
+    """Each stage's two tasks write a row, each from what the other wrote in the stage before."""
+    stage, own = divmod(task.number, 2)
+    rows[stage, own] = rows[stage - 1, 1 - own] + 1 if stage else own
+
+
+def test_a_stage_starts_when_the_last_has_ended():
+    rows = jax.jit(lambda: pass_on(Result((50_000, 2), np.int32), tasks=100_000, stage=2))()
+    stages = np.arange(50_000)[:, None]
+    np.testing.assert_array_equal(rows, stages + (stages + [0, 1]) % 2)
+
+
+@native()
 def overrun(task, x, y):
     store(y[task.number], 0, load(x[task.number + 1], 0))
 

@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec as P
 from scipy import stats
 
 import fvjp
-from fvjp._ops.layers.attention_scores import random_bits
+from fvjp._ops.layers.attention_dropout import Dropout
 
 
 def normal(*shape, seed=0):
@@ -42,11 +42,14 @@ def test_dropout_drops_probabilities_and_its_gradient_uses_the_same_draw():
 
 @pytest.mark.parametrize("key", [(0, 0), (0x9E3779B9, 12345)])
 def test_dropouts_bits_are_uniform_and_independent_of_their_neighbours(key):
-    places = np.indices((16, 256, 256), np.uint32)
-    bits = random_bits(np.array(key, np.uint32), *places)
-    others = [random_bits(np.array(key, np.uint32) ^ np.uint32(d), *places) for d in np.eye(2)]
+    def drawn(change):
+        words = np.array(key, np.uint32) ^ np.uint32(change)
+        return np.uint32(Dropout.of(words, 0.1, (16, 256, 256)).draws()) << 1
+
+    bits, others = drawn(0), [*map(drawn, np.eye(2))]
     others += [np.roll(bits, by, dim) for dim in range(3) for by in (1, 2, 3)]
     others += [np.roll(bits, (1, 1), (1, 2)), np.roll(bits.mT, 1, 0)]
+    others += [bits ^ np.roll(bits, 1, 1) ^ np.roll(bits, 1, 2) ^ np.roll(bits, (1, 1), (1, 2))]
     for other in others:
         for shift in (28, 20, 8):  # Each pair of four-bit digits should be equally common.
             pairs = (bits >> shift & 15) << 4 | (other >> shift & 15)
