@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._backends.gpu.copies import as_stored, row_major
+from fvjp._backends.gpu.copies import is_half, row_major
 from fvjp._backends.gpu.passes import added_where_read
 from fvjp._core import wide
 from fvjp._jax import convolve
@@ -45,7 +45,8 @@ def _(g: Array, w: Array, *, window: Window, groups: int, is_gradient: bool) -> 
     if w.shape[:2] == (groups, 1) and is_strided and taps <= _MOST_TAPS:
         # For cuDNN, XLA would first spread a depthwise `g` out among zeros.
         weights = wide(w).reshape(1, groups, *[1] * len(window), taps)
-        terms = [wide(as_stored(g)) * weights[..., tap] for tap in range(taps)]
+        g = lax.optimization_barrier(g) if is_half(g) else g  # Or XLA stores it in float32 too.
+        terms = [wide(g) * weights[..., tap] for tap in range(taps)]
         # Fused with the activation's backward, this would read that one's input once more.
         return lax.optimization_barrier(added_where_read(terms, window).astype(g.dtype))
     # Or XLA turns the filters in the kernel that updates them, which waits for their gradient.
