@@ -213,7 +213,9 @@ def test_a_split_program_gets_the_formula_and_a_shard_map_gets_cudnn():
 
 @pytest.mark.parametrize("masking", ["mask", "causal", "none"])
 @pytest.mark.parametrize("dropout", [{}, DROPOUT], ids=["whole", "dropout"])
-def test_cudnn_is_called_rightly_for_odd_lengths_masked_rows_and_vmap(masking, dropout, monkeypatch):
+def test_cudnn_is_called_rightly_for_odd_lengths_masked_rows_and_vmap(
+    masking, dropout, monkeypatch
+):
     if not HAS_GPU:  # XLA's implementation of the same entry stands in.
         entry = jax.nn.dot_product_attention
 

@@ -1,5 +1,7 @@
 """The norm layers, in as few passes as plain JAX takes."""
 
+import math
+
 import jax
 from jax import Array
 
@@ -15,6 +17,10 @@ from fvjp._ops.layers.standardize import (
 )
 from fvjp._ops.reductions.moments import deviations
 from fvjp._ops.reductions.reducing import count
+
+_FEWEST_EXAMPLES, _MOST_PIXELS = 64, 1024
+"""Many small images are summed over the batch first. That pass has enough threads for XLA to fuse
+an activation's backward into it."""
 
 
 def _in_rows(x: Array) -> Array:
@@ -53,6 +59,12 @@ def _(
     totals = [g * normal, g]
     if shared := tuple(dim for dim in dims if affine_shape[dim] == 1 < x.shape[dim]):
         # Two sums over the entries that share a weight give all four of the formula's.
+        if (
+            shared[0] == 0
+            and len(x) >= _FEWEST_EXAMPLES
+            and 1 < math.prod(x.shape[2:]) <= _MOST_PIXELS
+        ):
+            totals = sums(totals, (0,))
         totals = sums(totals, shared)
         along, mean = (y / count(x, dims) for y in sums([total * gain for total in totals], dims))
     else:
