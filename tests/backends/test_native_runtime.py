@@ -109,7 +109,7 @@ def pass_on(task, rows):
 def test_a_stage_starts_when_the_last_has_ended():
     rows = jax.jit(lambda: pass_on(Result((50_000, 2), np.int32), tasks=100_000, stage=2))()
     stages = np.arange(50_000)[:, None]
-    np.testing.assert_array_equal(rows, stages + (stages + [0, 1]) % 2)
+    np.testing.assert_array_equal(rows, stages + (stages + np.arange(2)) % 2)
 
 
 @native()

@@ -37,6 +37,16 @@ def masked(x, w, g):
     w[:, :, 2], g[:, :, 9:], x[:, :, :8] = 0, 0, 0
 
 
+def sparse(x, w, g):
+    x[x < 2.5], g[g < 2.5] = 0, 0
+
+
+def sparse_and_infinite(x, w, g):
+    """In the last row, which a tile past the edge would read for a tap that does not."""
+    sparse(x, w, g)
+    x[0, 0, -1, 3] = np.inf
+
+
 def infinite(x, w, g):
     g[0, 1, 3, 4], x[1, 2, 5, 6], g[2, 66, 8, 8] = np.inf, -np.inf, np.nan
 
@@ -52,15 +62,23 @@ def lopsided(x, w, g):
     x[1:] += 1000
 
 
-@pytest.mark.parametrize("spoil", [masked, infinite, near_overflow, lopsided])
+@pytest.mark.parametrize(
+    "spoil", [masked, sparse, sparse_and_infinite, infinite, near_overflow, lopsided]
+)
 def test_hard_inputs_get_pytorchs_gradients(spoil):
     spoil(*(given := operands()))
-    sizes = pytorchs(*(np.nan_to_num(abs(a), posinf=0) for a in given))
-    for got, want, size in zip(gradients(*given), pytorchs(*given), sizes):
+    x, w, g = (np.nan_to_num(abs(a), posinf=0) for a in given)
+    own = pytorchs(x, w, g)
+    near = (
+        pytorchs(x, w.max((2, 3), keepdims=True) + 0 * w, g)[0],
+        own[1].max((2, 3), keepdims=True),
+    )
+    for got, want, terms, of_any_tap in zip(gradients(*given), pytorchs(*given), own, near):
         finite = np.isfinite(want)
         np.testing.assert_array_equal(got[~finite], want[~finite])
-        # Each entry by the size of its own terms, so one without terms must be exactly 0.
-        assert (abs(got - want)[finite] <= 2e-6 * size[finite]).all()
+        # The manual's two bounds. By the first, an entry without terms is exactly 0.
+        bound = np.minimum(terms / 100, 2e-6 * of_any_tap)
+        assert (abs(got - np.nan_to_num(want)) <= bound)[finite].all()
 
 
 def test_an_example_has_the_same_gradient_beside_a_bad_one():

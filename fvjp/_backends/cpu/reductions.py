@@ -7,6 +7,8 @@ from jax import Array
 
 from fvjp._backends.cpu.fusion import shortcut, unshared
 from fvjp._core import Shape, is_floating
+from fvjp._core.kernel import shapes_channels_last
+from fvjp._jax import channels_last
 from fvjp._ops.reductions.distances import cdist_backward
 from fvjp._ops.reductions.extrema import extreme_backward
 from fvjp._ops.reductions.moments import Moments, scaled_moments
@@ -32,7 +34,18 @@ def _(g: Array, x: Array, y: Array, winners: Array) -> Array:
     return extreme_backward.formula(g, x, *unshared("gradient", y, winners))
 
 
-@shortcut(average)
+def _as_images_lie(body: Callable[..., Array]) -> Callable[..., Array]:
+    """For a reduction of whole images, which XLA would first turn back to PyTorch's layout."""
+
+    def reduction(x: Array, *, dims: Shape) -> Array:
+        if x.shape in shapes_channels_last() and dims == tuple(range(2, x.ndim)):
+            return body(channels_last(x), dims=tuple(range(1, x.ndim - 1)))
+        return body(x, dims=dims)
+
+    return reduction
+
+
+@shortcut(average, around=_as_images_lie)
 def _average_directly(x: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
     direct = x.sum(dims) / count(x, dims)
     return jnp.isfinite(direct), lambda: direct

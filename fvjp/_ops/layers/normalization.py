@@ -1,6 +1,5 @@
 """The norm layers."""
 
-import math
 from collections.abc import Sequence
 from types import NoneType
 from typing import Any, Literal
@@ -127,9 +126,9 @@ def group_norm(
         )
     _check(input, (channels,), weight=weight, bias=bias)
     groups = (num_groups, channels // num_groups)
-    x = input.reshape(input.shape[0], *groups, math.prod(input.shape[2:]))
-    weight, bias = _shaped((1, *groups, 1), weight, bias)
-    y, _, _ = standardize(x, weight, bias, dims=(2, 3), eps=eps, centre=True)
+    x = input.reshape(input.shape[0], *groups, *(input.shape[2:] or (1,)))
+    weight, bias = _shaped((1, *groups, *[1] * (x.ndim - 3)), weight, bias)
+    y, _, _ = standardize(x, weight, bias, dims=tuple(range(2, x.ndim)), eps=eps, centre=True)
     return y.reshape(input.shape)
 
 

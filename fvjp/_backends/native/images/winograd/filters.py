@@ -1,14 +1,21 @@
 """The filters' gradient: 16 matrix products, whose sums run over the tiles."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from fvjp._backends.native.functions import fill
-from fvjp._backends.native.images.winograd.tiling import Tiling, locate_tiles, tiles_in, tiling_of
+from fvjp._backends.native.images.winograd.tiling import (
+    Tiling,
+    corner_of,
+    locate_tiles,
+    tap_of,
+    tiles_in,
+    tiling_of,
+)
 from fvjp._backends.native.images.winograd.transforms import (
     from_patch,
     from_tile,
@@ -37,7 +44,6 @@ from fvjp._backends.native.runtime import (
     Result,
     Scratch,
     Task,
-    Vector,
     blocks,
     compiled,
     floats,
@@ -48,6 +54,7 @@ from fvjp._backends.native.runtime import (
     total,
     transpose_block,
     viewed,
+    where,
 )
 from fvjp._backends.native.sums import MOST_PARTS, added_up
 from fvjp._ops.spatial.windows import Window
@@ -59,19 +66,101 @@ _MOST_CHANNELS = 4 * LANES
 _TILES_AHEAD = 3
 _TILES_A_PART = 192
 """That repay transforming and adding up one more set of sums."""
+_MOST_MARKS = 64
+"""Vectors. Mending more takes longer than to multiply all over again, directly."""
+
+
+class _Block(NamedTuple):
+    """A task's channels of the images and of the cotangent, and its runs of `depth` tiles."""
+
+    x: Pixels
+    g: Pixels
+    tiling: Tiling
+    first: int
+    last: int
+    depth: int
 
 
 @compiled
-def _direct_sum(x: Pixels, g: Pixels, located: Any, entry: int, column: int) -> Vector:
-    """Over the `located` tiles, for one entry of the filters and a vector of outputs."""
-    (count, reads, targets), (channel, tap), whole = located, divmod(entry, 9), floats(0)
-    for place in range(4):
-        pixels = reads[4 * (place // 2 + tap // 3) + place % 2 + tap % 3]
+def _has_many_zeros(pixels: Pixels, some: Buffer) -> bool:
+    zeros = floats(0)
+    for i in range(len(some)):
+        for j in range(0, len(pixels.zeros), LANES):
+            zeros += where(load(entries_of(pixels, some[i]), j, 1) == 0, 1, 0)
+    return 4 * total(zeros) > len(some) * len(pixels.zeros)
+
+
+@compiled
+def _is_sparse(block: _Block) -> bool:
+    """As between two ReLUs. Many sums then have no term but zeros, and would all need mending."""
+    count, reads, targets = locate_tiles(block.tiling, block.first * block.depth, block.depth)
+    return _has_many_zeros(block.x, reads[5][:count]) and _has_many_zeros(
+        block.g, targets[0][:count]
+    )
+
+
+@compiled
+def _multiply(block: _Block, is_direct: bool, patches: Buffer, tiles: Buffer, sums: Buffer) -> None:
+    """With `is_direct`, the planes of `sums` are the taps themselves, in rows of four."""
+    x, g, height, width = block.x, block.g, len(block.x.zeros), len(block.g.zeros)
+    for run in range(block.first, block.last):
+        count, reads, targets = locate_tiles(block.tiling, run * block.depth, block.depth)
         for tile in range(count):
-            if targets[place, tile] >= 0:
-                cotangent = load(entries_of(g, targets[place, tile]), column)
-                whole += cotangent * entries_of(x, pixels[tile])[channel]
-    return whole
+            ahead = min(tile + _TILES_AHEAD, count - 1)
+            for place in range(4):  # Earlier patches have read all of this one but its last corner.
+                prefetch_pixels(x, reads[10 + corner_of(place)][ahead:][:1], height)
+                prefetch_pixels(g, targets[place][ahead:][:1], width)
+            for i in range(0, height, LANES):
+                patch = gathered(4, x, reads, tile, i)
+                stack(patches, tile, i, patch if is_direct else from_patch(patch))
+            for j in range(0, width, LANES):
+                own = gathered(2, g, targets, tile, j)
+                stack(tiles, tile, j, own if is_direct else from_tile(own))
+        for product in range(36 if is_direct else 16):
+            plane = tap_of(product // 4) if is_direct else product
+            right = corner_of(product % 4) if is_direct else product
+            left, panel = patches[plane + right * is_direct], tiles[right][:count]
+            is_first = run == block.first and not (is_direct and right)
+            for i in range(0, height, TILE_ROWS):
+                multiply_columns(sums[plane][i:], 0, width, is_first, left, i, panel)
+
+
+@compiled
+def _store_taps(
+    block: _Block, is_direct: bool, sums: Buffer, filters: Buffer, marked: Buffer
+) -> int:
+    """The result counts the marked vectors, whose rows and columns go to `marked`."""
+    count = 0
+    for channel in range(len(block.x.zeros)):
+        for j in range(0, len(block.g.zeros), LANES):
+            terms, marks = stacked(sums, channel, j), floats(0)
+            taps = terms if is_direct else to_filter(terms)
+            for tap in range(9):
+                store(filters[9 * channel + tap], j, taps[tap // 3][tap % 3])
+                marks += taps[tap // 3][tap % 3] * 0
+            for entry in range(9 * channel, 9 * (channel + math.isnan(total(marks)))):
+                if is_marked(filters[entry][j : j + LANES]):
+                    marked[count, 0], marked[count, 1], count = entry, j, count + 1
+    return count
+
+
+@compiled
+def _mend_taps(block: _Block, marked: Buffer, direct: Buffer, filters: Buffer) -> None:
+    """This sum alone leaves out the places of a tile that are past the image's edge."""
+    fill(viewed(direct), 0.0)
+    for run in range(block.first, block.last):
+        count, reads, targets = locate_tiles(block.tiling, run * block.depth, block.depth)
+        for i in range(len(marked)):
+            (channel, tap), whole = divmod(marked[i, 0], 9), floats(0)
+            for place in range(4):
+                pixels = reads[tap_of(tap) + corner_of(place)]
+                for tile in range(count):
+                    if targets[place, tile] >= 0:
+                        cotangent = load(entries_of(block.g, targets[place, tile]), marked[i, 1])
+                        whole += cotangent * entries_of(block.x, pixels[tile])[channel]
+            store(direct[i], 0, load(direct[i], 0) + whole)
+    for i in range(len(marked)):
+        mend(filters[marked[i, 0]][marked[i, 1] :][:LANES], direct[i])
 
 
 @native(x="pixels channels", g="positions outputs", dw="parts outputs entries")
@@ -93,41 +182,14 @@ def _filter_gradient(
     pixels = Pixels(viewed(x), top, x.shape[1], zeros[:height])
     cotangents = Pixels(viewed(g), column, g.shape[1], zeros[:width])
     first, last = share(Task(part, plan.parts), blocks(tiling.total, plan.depth))
-    for run in range(first, last):
-        count, reads, targets = locate_tiles(tiling, run * plan.depth, plan.depth)
-        for tile in range(count):
-            ahead = min(tile + _TILES_AHEAD, count - 1)
-            for place in range(4):  # Earlier patches have read all of this one but its last corner.
-                prefetch_pixels(pixels, reads[10 + place // 2 * 4 + place % 2][ahead:][:1], height)
-                prefetch_pixels(cotangents, targets[place][ahead:][:1], width)
-            for i in range(0, height, LANES):
-                stack(patches, tile, i, from_patch(gathered(4, pixels, reads, tile, i)))
-            for j in range(0, width, LANES):
-                stack(tiles, tile, j, from_tile(gathered(2, cotangents, targets, tile, j)))
-        for p in range(16):
-            for i in range(0, height, TILE_ROWS):
-                multiply_columns(
-                    sums[p][i:], 0, width, run == first, patches[p], i, tiles[p][:count]
-                )
-    count = 0
-    for channel in range(height):
-        for j in range(0, width, LANES):
-            taps, marks = to_filter(stacked(sums, channel, j)), floats(0)
-            for tap in range(9):
-                store(filters[9 * channel + tap], j, taps[tap // 3][tap % 3])
-                marks += taps[tap // 3][tap % 3] * 0
-            for entry in range(9 * channel, 9 * (channel + math.isnan(total(marks)))):
-                if is_marked(filters[entry][j : j + LANES]):
-                    marked[count, 0], marked[count, 1], count = entry, j, count + 1
-    direct = viewed(sums, count, LANES)
-    fill(viewed(direct), 0.0)
-    for run in range(first, last if count else first):
-        located = locate_tiles(tiling, run * plan.depth, plan.depth)
-        for i in range(count):
-            terms = _direct_sum(pixels, cotangents, located, marked[i, 0], marked[i, 1])
-            store(direct[i], 0, load(direct[i], 0) + terms)
-    for i in range(count):
-        mend(filters[marked[i, 0]][marked[i, 1] :][:LANES], direct[i])
+    block = _Block(pixels, cotangents, tiling, first, last, plan.depth)
+    for attempt in range(int(_is_sparse(block)), 2):
+        _multiply(block, attempt > 0, patches, tiles, sums)
+        count = _store_taps(block, attempt > 0, sums, filters, marked)
+        if count <= _MOST_MARKS:
+            break
+    if count:
+        _mend_taps(block, marked[:count], viewed(sums, count, LANES), filters)
     own = dw[part][column : column + width]
     for j in range(0, width, LANES):
         for i in range(0, 9 * height, LANES):

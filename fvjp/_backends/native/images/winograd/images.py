@@ -7,7 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._backends.native.images.winograd.tiling import Tiling, locate_tiles, tiles_in, tiling_of
+from fvjp._backends.native.images.winograd.tiling import (
+    Tiling,
+    corner_of,
+    locate_tiles,
+    tiles_in,
+    tiling_of,
+)
 from fvjp._backends.native.images.winograd.transforms import (
     from_filter,
     from_patch,
@@ -85,7 +91,7 @@ def _mend_tiles(
         for row in range(TILE_ROWS):
             has_marks |= is_marked(entries_of(dx, pixels[row]))
         for line in range(3 * has_marks):
-            some, taps = reads[4 * (place // 2 + line) + place % 2 :][:3], turned[3 * line :]
+            some, taps = reads[corner_of(place) + 4 * line :][:3], turned[3 * line :]
             multiply_pixels(sums, 0, len(dx.zeros), line == 0, g, some, first, taps, panel)
         for row in range(TILE_ROWS * has_marks):
             if pixels[row] >= 0:

@@ -73,3 +73,15 @@ def locate_tiles(tiling: Tiling, first: int, most: int) -> tuple[int, Buffer, Bu
     numbers, patches = locate(tiling.patches, 0, tiling.batch, first, most, tiling.patch_table)
     _, tiles = locate(tiling.tiles, 0, tiling.batch, first, most, tiling.tile_table)
     return len(numbers), patches, tiles
+
+
+@compiled
+def corner_of(place: int) -> int:
+    """Where in the patch the window of a tile's place starts."""
+    return place // 2 * 4 + place % 2
+
+
+@compiled
+def tap_of(tap: int) -> int:
+    """How far from there a tap reads."""
+    return tap // 3 * 4 + tap % 3
