@@ -61,7 +61,6 @@ def standardize_backward(
         dx, sums = (columns if channels.are_columns else planes).backward(
             g, x, flat, gain, channels
         )
-        sums = sums.reshape(2, -1, gain.size).sum(1)
     else:
         return NotImplemented
     return dx.reshape(x.shape), *sums.reshape(2, *affine_shape, -1).sum(-1)

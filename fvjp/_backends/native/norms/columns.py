@@ -119,4 +119,4 @@ def backward(
     x, pivot, rest, scale = unshared("backward", x, *found[:3])
     centred = cotangents * gain.ravel().astype(scale.dtype) - mean
     dx = (centred - ((x - pivot) - rest) * scale * along) * scale
-    return channels.from_columns(dx, g), sums
+    return channels.from_columns(dx, g), sums.sum(1)

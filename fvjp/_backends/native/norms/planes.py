@@ -1,5 +1,6 @@
 """Norms of images in PyTorch's layout, where each plane has one weight."""
 
+import numpy as np
 from jax import Array
 
 from fvjp._backends.native.functions import RUN, fetch_next
@@ -22,6 +23,7 @@ from fvjp._backends.native.runtime import (
     total,
     viewed,
 )
+from fvjp._backends.native.sums import added_up
 from fvjp._ops.layers.standardize import Statistics
 
 
@@ -46,14 +48,15 @@ def _planes(
         for a in range(outer):
             for b in range(inner):
                 plane, target, gain, shift = (
-                    x[a, group, b],
-                    y[a, group, b],
+                    viewed(x[a, group, b], n),
+                    viewed(y[a, group, b], n),
                     weight[kind, b],
                     bias[kind, b],
                 )
                 for i in range(0, n, LANES):
-                    prefetch(plane, inner * n + i, 1)
-                    fetch_next(target, i)
+                    if outer > 1:  # A processor foresees only a group that lies in one piece.
+                        prefetch(plane, inner * n + i, 1)
+                        fetch_next(target, i)
                     store(target, i, normalized(plane, i, pivot, rest, scale) * gain + shift)
 
 
@@ -63,7 +66,7 @@ def _planes(
     found="groups",
     weight="kinds inner",
     dx="outer groups inner n",
-    sums="two groups inner",
+    sums="examples two kinds inner",
 )
 def _planes_backward(
     task: Task, g: Buffer, x: Buffer, found: Statistics, weight: Buffer, dx: Buffer, sums: Buffer
@@ -71,31 +74,34 @@ def _planes_backward(
     outer, groups, inner, n = x.shape
     for group in range(*share(task, groups)):
         pivot, rest, scale = found.pivot[group], found.rest[group], found.scale[group]
-        gains, mean, along, count = weight[group % len(weight)], 0.0, 0.0, outer * inner * n
+        example, kind = divmod(group, len(weight))
+        gains, mean, along, count = weight[kind], 0.0, 0.0, outer * inner * n
         for b in range(inner):
             dweight, dbias = 0.0, 0.0
             for a in range(outer):
-                plane, cotangent = x[a, group, b], g[a, group, b]
+                plane, cotangent = viewed(x[a, group, b], n), viewed(g[a, group, b], n)
                 for start in range(0, n, RUN):
                     plain = products = floats(0)
                     for i in range(start, min(start + RUN, n), LANES):
                         plain += load(cotangent, i)
                         products += load(cotangent, i) * normalized(plane, i, pivot, rest, scale)
                     dweight, dbias = dweight + total(products), dbias + total(plain)
-            sums[0, group, b], sums[1, group, b] = dweight, dbias
-            mean, along = mean + gains[b] * dbias / count, along + gains[b] * dweight / count
+            sums[example, 0, kind, b], sums[example, 1, kind, b] = dweight, dbias
+            mean, along = mean + gains[b] * dbias, along + gains[b] * dweight
+        mean, along = mean / count, along / count
         for a in range(outer):
             for b in range(inner):
                 plane, cotangent, target, gain = (
-                    x[a, group, b],
-                    g[a, group, b],
-                    dx[a, group, b],
+                    viewed(x[a, group, b], n),
+                    viewed(g[a, group, b], n),
+                    viewed(dx[a, group, b], n),
                     gains[b],
                 )
                 for i in range(0, n, LANES):
-                    prefetch(plane, inner * n + i, 1)
-                    prefetch(cotangent, inner * n + i, 1)
-                    fetch_next(target, i)
+                    if outer > 1:
+                        prefetch(plane, inner * n + i, 1)
+                        prefetch(cotangent, inner * n + i, 1)
+                        fetch_next(target, i)
                     centred = load(cotangent, i) * gain - mean
                     store(
                         target,
@@ -117,5 +123,6 @@ def backward(
     g: Array, x: Array, found: Statistics, gain: Array, channels: Channels
 ) -> tuple[Array, Array]:
     g, x = channels.as_planes(g), channels.as_planes(x)
-    sums, tasks = Result((2, *x.shape[1:3])), tasks_for(x.size, x.shape[1])
-    return _planes_backward(g, x, found, gain, like(x), sums, tasks=tasks)
+    sums, tasks = Result((x.shape[1] // len(gain), 2, *gain.shape)), tasks_for(x.size, x.shape[1])
+    dx, sums = _planes_backward(g, x, found, gain, like(x), sums, tasks=tasks)
+    return dx, added_up(sums, np.float32)
