@@ -1,7 +1,7 @@
 """Lets a backward pass compute an activation again, where that is one pass over what it keeps."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,20 @@ from fvjp._jax import ClosedJaxpr, run_recalling
 
 T = TypeVar("T", bound=tuple)
 
+Use = Literal["stored", "fused", "again"]
+"""For any readers, for one that is entrywise, or for that while `kept` is in memory anyway."""
+
 LEAST_SIZE = 1 << 18
 """Entries of an array that is worth a pass and its compile time: a megabyte in float32."""
 
 
 @kernel
 def recalled(
-    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, is_stored: bool
+    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, use: Use
 ) -> tuple[Array, Array]:
     """`kept`, which equals `recipe(*operands)`, and the cotangent `g` that it is about to meet.
 
-    A body leaves `kept` unread, so that its memory is free from the forward pass on. Unless its
-    result `is_stored`, that has one reader, which is entrywise.
+    A body leaves `kept` unread, so that its memory is free from the forward pass on.
     """
     return kept, g
 

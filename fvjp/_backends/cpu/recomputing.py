@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from fvjp._core.kernel import shapes_channels_last
-from fvjp._core.recomputing import recalled, renewed
+from fvjp._core.recomputing import Use, recalled, renewed
 from fvjp._jax import ChannelsLast, ClosedJaxpr, jaxpr_as_fun
 
 
-@recalled.implement("cpu", when=lambda kept, g, *_, **__: g.size > 0)
+@recalled.implement("cpu", when=lambda kept, g, *_, use, **__: g.size > 0 and use != "again")
 def _(
-    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, is_stored: bool
+    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, use: Use
 ) -> tuple[Array, Array]:
     def again(nan: Array, *operands: Array) -> Array:
         return jaxpr_as_fun(recipe)(*renewed(operands, nan))[0]

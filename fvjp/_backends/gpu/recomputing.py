@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fvjp._core.recomputing import recalled, renewed
+from fvjp._core.recomputing import Use, recalled, renewed
 from fvjp._jax import ClosedJaxpr, jaxpr_as_fun
 
 
 @recalled.implement("gpu", when=lambda kept, g, *_, **__: g.size > 0, shards=True)
 def _(
-    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, is_stored: bool
+    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, use: Use
 ) -> tuple[Array, Array]:
     # A barrier on the operands themselves would keep their other readers from sharing the pass.
-    if is_stored:  # One on `g` would keep a bias's gradient out of the kernel that makes `g`.
+    if use == "stored":  # One on `g` would keep a bias's gradient out of the kernel that makes `g`.
         nan = g[(0,) * g.ndim] * jnp.nan
     else:
         g, nan = lax.optimization_barrier((g, jnp.float32(jnp.nan)))

@@ -170,7 +170,7 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
     recipes = _recipes(jaxpr, boundary, least_size)
     known, least = dict(zip(jaxpr.constvars, closed.consts)), _least_stored(recipes)
     makers = {var: eqn for eqn in jaxpr.eqns[boundary:] for var in eqn.outvars}
-    copies: dict[_Value, Array] = {}
+    at_hand: dict[_Value, Array] = {}
 
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, Literal) else known[atom]
@@ -182,13 +182,15 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
         # An entrywise reader gets a copy of its own, which XLA fuses into it and never stores.
         # That would have a cotangent stored, though, which XLA could have fused too.
         wants_own = g and _is_entrywise(reader) and not _is_entrywise(makers[g])
-        if not (wants_own or (g and recipe.result not in copies and var.aval.size >= least)):
-            return copies.get(recipe.result, known[var])
+        if not (wants_own or (g and recipe.result not in at_hand and var.aval.size >= least)):
+            return at_hand.setdefault(recipe.result, known[var])
         given = [known[x.var] for x in recipe.operands]
         traced = jax.make_jaxpr(recipe.evaluate)(*given)
-        copy, known[g] = recall(known[var], known[g], given, recipe=traced, is_stored=not wants_own)
+        use = "stored" if not wants_own else "again" if recipe.result in at_hand else "fused"
+        kept = at_hand.get(recipe.result, known[var])
+        copy, known[g] = recall(kept, known[g], given, recipe=traced, use=use)
         if not wants_own:
-            copies[recipe.result] = copy
+            at_hand[recipe.result] = copy
         return copy
 
     for i, eqn in enumerate(jaxpr.eqns):

@@ -256,7 +256,7 @@ def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Any:
     elif not _is_pointwise(window, groups):
         is_alone = _is_alone(x.shape, g.shape)
         operands = _pixels(x, is_alone), _pixels(g, is_alone), window
-        if winograd.pays(g, x.shape[1], window, groups):
+        if winograd.pays(g, x.shape[1], window, groups, for_filters=True):
             dw = winograd.filter_gradient(*operands)
         else:
             dw = dense_filter_gradient(*operands, groups)

@@ -17,7 +17,8 @@ from fvjp._backends.native.runtime import LANES, Buffer, compiled
 from fvjp._ops.spatial.windows import Slide, Window, counts
 
 _FEWEST_CHANNELS = LANES
-"""On either side. With fewer, the transforms take longer than the products that they spare."""
+"""On either side, and twice that for the filters. With fewer, the transforms take longer than the
+products that they spare."""
 _FEWEST_TILES = 32
 """That repay transforming the filters."""
 _FEWEST_PRODUCTS = 1 << 26
@@ -47,13 +48,13 @@ def tiles_in(window: Window) -> int:
     return math.prod(counts(_halved(window)[1]))
 
 
-def pays(g: Array, channels: int, window: Window, groups: int) -> bool:
+def pays(g: Array, channels: int, window: Window, groups: int, for_filters: bool = False) -> bool:
     """For a cotangent in PyTorch's shape. Half precision would round the transformed factors."""
     tiles = tiles_in(window)
     return (
         [(s.kernel, s.stride, s.dilation) for s in window] == [(3, 1, 1)] * 2
         and (g.dtype, groups) == (np.float32, 1)
-        and min(g.shape[1], channels) >= _FEWEST_CHANNELS
+        and min(g.shape[1], channels) >= _FEWEST_CHANNELS * (1 + for_filters)
         and 9 * g.size * channels >= _FEWEST_PRODUCTS
         and len(g) * tiles >= _FEWEST_TILES
         and 3 * tiles <= math.prod(counts(window))  # Most of a tile is inside the image.
