@@ -20,6 +20,7 @@ from fvjp._backends.native.runtime import (
     floats,
     load,
     native,
+    prefetch,
     share,
     store,
     tasks_for,
@@ -28,8 +29,8 @@ from fvjp._backends.native.runtime import (
 from fvjp._backends.native.sums import MOST_PARTS, added_up
 from fvjp._ops.layers.standardize import Statistics
 
-_ROWS_AT_ONCE = 8
-"""Rows whose columns are summed in registers. More would outrun the processor's prefetching."""
+_ROWS_AT_ONCE = 16
+"""Rows whose columns are summed in registers. The next so many are fetched meanwhile."""
 
 
 @native(x="examples rows n", parts="examples parts two twice_n")
@@ -43,6 +44,7 @@ def _column_moments(task: Task, x: Buffer, parts: Buffer) -> None:
         for i in range(0, rows.shape[1], LANES):
             origin, sums, squares = doubles(load(rows[0], i)), load(found[0], i), load(found[1], i)
             for r in range(start, min(start + _ROWS_AT_ONCE, last)):
+                prefetch(rows, (r + _ROWS_AT_ONCE) * rows.shape[1] + i, 1)
                 deviation = doubles(load(rows[r], i)) - origin
                 sums += deviation
                 squares += deviation * deviation
@@ -81,8 +83,11 @@ def _column_products(task: Task, g: Buffer, x: Buffer, found: Statistics, parts:
             pivot, rest = load(found.pivot[example], i), load(found.rest[example], i)
             scale, plain, products = load(found.scale[example], i), floats(0), floats(0)
             for r in range(start, min(start + _ROWS_AT_ONCE, last)):
-                plain += load(cotangents[r], i)
-                products += load(cotangents[r], i) * (((load(rows[r], i) - pivot) - rest) * scale)
+                prefetch(rows, (r + _ROWS_AT_ONCE) * rows.shape[1] + i, 1)
+                prefetch(cotangents, (r + _ROWS_AT_ONCE) * rows.shape[1] + i, 1)
+                each = load(viewed(cotangents[r], rows.shape[1]), i)
+                plain += each
+                products += each * (((load(rows[r], i) - pivot) - rest) * scale)
             store(sums[0], i, load(sums[0], i) + products)
             store(sums[1], i, load(sums[1], i) + plain)
 

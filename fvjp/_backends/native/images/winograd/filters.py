@@ -49,6 +49,7 @@ from fvjp._backends.native.runtime import (
     floats,
     load,
     native,
+    prefetch,
     share,
     store,
     total,
@@ -103,6 +104,7 @@ def _is_sparse(block: _Block) -> bool:
 def _multiply(block: _Block, is_direct: bool, patches: Buffer, tiles: Buffer, sums: Buffer) -> None:
     """With `is_direct`, the planes of `sums` are the taps themselves, in rows of four."""
     x, g, height, width = block.x, block.g, len(block.x.zeros), len(block.g.zeros)
+    strips, products = blocks(height, TILE_ROWS), 36 if is_direct else 16
     for run in range(block.first, block.last):
         count, reads, targets = locate_tiles(block.tiling, run * block.depth, block.depth)
         for tile in range(count):
@@ -116,12 +118,16 @@ def _multiply(block: _Block, is_direct: bool, patches: Buffer, tiles: Buffer, su
             for j in range(0, width, LANES):
                 own = gathered(2, g, targets, tile, j)
                 stack(tiles, tile, j, own if is_direct else from_tile(own))
-        for product in range(36 if is_direct else 16):
+        for product in range(products):
             plane = tap_of(product // 4) if is_direct else product
             right = corner_of(product % 4) if is_direct else product
             left, panel = patches[plane + right * is_direct], tiles[right][:count]
             is_first = run == block.first and not (is_direct and right)
             for i in range(0, height, TILE_ROWS):
+                part = Task(product * strips + i // TILE_ROWS, strips * products)
+                for pixel in range(*share(part, 4 * count)):  # About those of the next run.
+                    prefetch(x.flat, x.start + (reads[5, count - 1] + pixel) * x.stride, height)
+                    prefetch(g.flat, g.start + (targets[0, count - 1] + pixel) * g.stride, width)
                 multiply_columns(sums[plane][i:], 0, width, is_first, left, i, panel)
 
 
