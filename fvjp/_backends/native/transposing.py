@@ -8,7 +8,9 @@ from fvjp._backends.native.runtime import (
     Result,
     Task,
     blocks,
+    compiled,
     native,
+    prefetch,
     share,
     tasks_for,
     transpose_block,
@@ -16,6 +18,13 @@ from fvjp._backends.native.runtime import (
 
 _SIDE = 4 * LANES
 """Of a square that stays in the first cache, whichever side of the matrix is long."""
+
+
+@compiled
+def prefetch_rows(matrix: Buffer, row: int, column: int) -> None:
+    """Further along a block's rows, which are more streams than a processor follows."""
+    for each in range(row, row + LANES):
+        prefetch(matrix, each * matrix.shape[1] + column + _SIDE, 1)
 
 
 @native(x="matrices rows columns", y="matrices columns rows")
@@ -27,6 +36,8 @@ def _transpose(task: Task, x: Buffer, y: Buffer) -> None:
         matrix, low = divmod(rest, down)
         for j in range(right * _SIDE, min((right + 1) * _SIDE, columns), LANES):
             for i in range(low * _SIDE, min((low + 1) * _SIDE, rows), LANES):
+                prefetch_rows(x[matrix], i, j)
+                prefetch_rows(y[matrix], j, i)
                 transpose_block(x[matrix][i:], j, y[matrix][j:], i)
 
 

@@ -20,6 +20,7 @@ from fvjp._backends.native.runtime import (
     tasks_for,
     transpose_block,
 )
+from fvjp._backends.native.transposing import prefetch_rows
 from fvjp._core import Shape
 from fvjp._core.kernel import shapes_channels_last
 from fvjp._jax import channels_first
@@ -73,6 +74,7 @@ def to_pixels(x: Buffer, image: int, channel: int, room: Buffer) -> None:
     planes = x[image]
     for c in range(0, room.shape[1], LANES):
         for i in range(0, len(room), LANES):
+            prefetch_rows(planes, channel + c, i)
             transpose_block(planes[min(channel + c, len(planes)) :], i, room[i:], c)
 
 
@@ -81,4 +83,5 @@ def to_planes(room: Buffer, y: Buffer, image: int, channel: int) -> None:
     planes = y[image][channel : channel + room.shape[1]]
     for c in range(0, len(planes), LANES):
         for i in range(0, len(room), LANES):
+            prefetch_rows(planes, c, i)
             transpose_block(room[i:], c, planes[c:], i)

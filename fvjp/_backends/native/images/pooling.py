@@ -92,7 +92,8 @@ def _unpool_pixels(
             targets, reads = locate(sweep, phase, batch, block * _POSITIONS, _POSITIONS, table)
             taps = sweep.taps[phase, 3]
             for i in range(len(targets)):
-                prefetch(dx, (targets[i] + _AHEAD) * dx.shape[1], dx.shape[1])
+                if batch > 1:
+                    prefetch(dx, (targets[i] + _AHEAD) * dx.shape[1], dx.shape[1])
                 for c in range(0, dx.shape[1], LANES):
                     whole = floats(0)
                     for t in range(len(reads)):
