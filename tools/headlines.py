@@ -47,7 +47,7 @@ def _speed() -> str:
         f"float32 and {mean('bfloat16', 'PyTorch.s best')} times in bfloat16, and at "
         f"{mean('float32', 'JAX')} and {mean('bfloat16', 'JAX')} times plain JAX's. These are "
         "geometric means, and depend on the processor and the allocator. Transformers gain most, "
-        "and ResNet-18 about matches PyTorch in float32."
+        "and convolutional networks least."
     )
 
 
