@@ -70,7 +70,10 @@ def _(g: Array, normalizer: Normalizer, x: Operands, *, options: Options) -> Arr
 
 @through_softmax.implement("gpu", when=lambda dp, scores, dropout: dropout is not None, shards=True)
 def _(dp: Array, scores: Array, dropout: Dropout | None) -> tuple[Array, Array]:
-    """A kernel that keeps a row in registers has one result, so each has a softmax of its own."""
+    """A kernel that keeps a row in registers has one result, so each has a softmax of its own.
+
+    It draws for itself too, which it could not if a draw took a shift of bits.
+    """
     p, again = (probabilities(each)[0] for each in (scores, anew(scores)))
     ds = softmax_backward.formula(after_dropout(dp, dropout), p, dims=(p.ndim - 1,))
     return ds, after_dropout(again, dropout)

@@ -1,8 +1,7 @@
 """Attention's dropout, from two random words for each query and two for each key.
 
 A score's draw is `(a + c)·((b xor d) or 1)` for the words `a, b` of its row and `c, d` of its
-column. So any order of work draws the same, and nothing as large as the scores is stored. There is
-no shift in that, which would keep a GPU from drawing inside the softmax's kernel.
+column. So any order of work draws the same, and nothing as large as the scores is stored.
 """
 
 import math
