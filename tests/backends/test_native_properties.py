@@ -32,7 +32,7 @@ def products(draw):
     m, n, k = draw(st.permutations([draw(EDGES | st.just(0)), draw(EDGES), draw(EDGES | LONG)]))
     if draw(FLAG):
         return Sample("linear", normal(m, k), normal(n, k), normal(n))
-    if m and draw(FLAG):
+    if m and n and draw(FLAG):
         return Sample(
             "linear_cross_entropy", between(-0.2, 0.2, m, k), normal(n, k), integers(n, m)
         )
