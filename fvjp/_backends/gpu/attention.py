@@ -55,9 +55,10 @@ def _(x: Operands, *, options: Options) -> tuple[Array, Normalizer]:
 def _(
     g: Array, y: Array, normalizer: Normalizer, x: Operands, *, options: Options
 ) -> tuple[Array, Array, Array]:
-    if not flash.applies(x, options) or x.dropout is not None:
+    is_flash = flash.applies(x, options)
+    if not is_flash or x.dropout is not None:
         g, x = _after(g, x)
-    if flash.applies(x, options):
+    if is_flash:
         return flash.backward(g, x, options)
     return attention_backward.formula(g, y, normalizer, x, options=options, rows=_rows(x))
 

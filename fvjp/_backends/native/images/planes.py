@@ -70,7 +70,7 @@ def first_plane(number: int, x: Buffer, room: Buffer) -> tuple[int, int]:
 
 @compiled
 def to_pixels(x: Buffer, image: int, channel: int, room: Buffer) -> None:
-    """With zeros past the last one and past the last channel."""
+    """With zeros past the last pixel and past the last channel."""
     planes = x[image]
     for c in range(0, room.shape[1], LANES):
         for i in range(0, len(room), LANES):

@@ -96,7 +96,8 @@ def _run_tasks(job: int) -> int:
             _yield()
         if _call(shared[_LOOP], job, task, worker):
             shared[_FAILED] = 1
-        _add_atomically(job, _FINISHED, 1)
+        if stage:
+            _add_atomically(job, _FINISHED, 1)
         done += 1
 
 
