@@ -8,8 +8,7 @@ layout gets transposes of its own, and then they all meet.
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from fvjp._jax.jaxprs.interpreter import Interpreter, bind
@@ -23,11 +22,11 @@ _HAS_AN_ENTRY_FOR_EACH_DIM = ("start_indices", "limit_indices", "strides", "padd
 
 
 def channels_last(x: Array) -> Array:
-    return jnp.moveaxis(x, 1, -1)
+    return lax.transpose(x, (0, *range(2, x.ndim), 1))
 
 
 def channels_first(x: Array) -> Array:
-    return jnp.moveaxis(x, -1, 1)
+    return lax.transpose(x, (0, x.ndim - 1, *range(1, x.ndim - 1)))
 
 
 class ChannelsLast(Interpreter):

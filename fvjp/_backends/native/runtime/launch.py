@@ -4,7 +4,7 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -17,8 +17,8 @@ from fvjp._backends.native.runtime.buffers import BufferType
 from fvjp._backends.native.runtime.compiler import target_of
 from fvjp._backends.native.runtime.machine import CACHE_LINE
 from fvjp._backends.native.runtime.primitives import compiled
-from fvjp._core import DType
-from fvjp._jax import vary_together
+from fvjp._core import DType, Shape
+from fvjp._jax import BatchDims, Call, pick, vary_together
 
 THREADS = os.cpu_count() or 1
 """Sizes scratch memory. No result depends on it, so that the bits are the same on any number."""
@@ -113,9 +113,10 @@ class Loop:
         operands = vary_together([x for x in leaves if isinstance(x, Array)] + olds)
         # Under `shard_map`, waiting would make the results vary as those arrays do.
         awaited = [x for x in after if not jax.typeof(x).manual_axis_type.varying]
-        launch = _launcher(target, leaves, (tasks, stage), 1, [False] * len(operands), len(awaited))
+        kinds = tuple(map(_described, leaves))
+        launch = _Launch(target, kinds, tasks, stage, (), (False,) * len(operands), len(awaited))
         results = launch(*operands, *awaited)
-        results = [y[0] for y in vary_together([*results, *operands])[: len(results)]]
+        results = vary_together([*results, *operands])[: len(results)]
         return results if len(results) > 1 else results[0]
 
     def _require_shapes(self, arguments: Sequence[Any]) -> None:
@@ -143,73 +144,91 @@ def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[-1:] if rows == 1 else (rows, shape[-1])
 
 
-def _launcher(
-    target: str,
-    leaves: list[Any],
-    schedule: tuple[int, int],
-    examples: int,
-    mapped: Sequence[bool],
-    awaited: int,
-) -> Callable[..., list[Array]]:
-    """The call for this many examples, which lead the results and the `mapped` operands.
+class _Argument(NamedTuple):
+    """A buffer of a call, without its contents."""
 
-    The `awaited` arrays follow the operands.
+    role: type
+    shape: Shape
+    dtype: DType
+    outer_shape: Shape
+    """The array's, where the loop sees it in another."""
+
+
+def _described(x: Any) -> _Argument | int:
+    if not isinstance(x, Array | Result):
+        return int(np.float64(x).view(np.int64) if type(x) is float else x)
+    role, shape = type(x) if isinstance(x, Result) else Array, tuple(x.shape)
+    return _Argument(role, shape, np.dtype(x.dtype), tuple(getattr(x, "old", x).shape))
+
+
+@dataclass(frozen=True, repr=False)
+class _Launch(Call):
+    """Equal calls are equal objects, so that JAX lowers each once.
+
+    It takes the arrays that the loop reads, those that it overwrites, and the `awaited` ones.
     """
-    tasks, stage = schedule
-    workers = min(stage or tasks * examples, THREADS)
-    settings: list[Any] = [tasks, stage, examples, workers]
-    results: list[jax.ShapeDtypeStruct] = []
-    operand = count = sum(isinstance(x, Result) for x in leaves)
-    first_result = count + len(mapped) + awaited
-    for x in leaves:
-        if isinstance(x, Array):
-            settings += [operand, _bytes_in(x) * mapped[operand - count], 0, *x.shape]
-            operand += 1
-        elif isinstance(x, Scratch):
-            stride = -(-_bytes_in(x) // CACHE_LINE) * CACHE_LINE
-            settings += [first_result + len(results), 0, stride, *x.shape]
-            results.append(jax.ShapeDtypeStruct((workers, stride), np.uint8))
-        elif isinstance(x, Result):
-            settings += [first_result + len(results), _bytes_in(x), 0, *x.shape]
-            shape = x.old.shape if isinstance(x, Overwritten) else x.shape
-            results.append(jax.ShapeDtypeStruct((examples, *shape), x.dtype))
-        else:
-            settings.append(np.float64(x).view(np.int64) if type(x) is float else int(x))
-    settings += map(_bytes_in, results)
-    outputs = [x for x in leaves if isinstance(x, Result)]
-    overwritten = [i for i, x in enumerate(outputs) if isinstance(x, Overwritten)]
-    aliases = dict(enumerate(overwritten, len(mapped) - len(overwritten)))
-    is_kept = [not isinstance(x, Scratch) for x in outputs]
 
-    @jax.custom_batching.custom_vmap
-    def launch(*operands: Array) -> list[Array]:
-        shapes = [y.update(shape=_as_matrix(y.shape)) for y in results]
+    name: str
+    arguments: tuple[_Argument | int, ...]
+    tasks: int
+    stage: int
+    lead: Shape
+    """The sizes of the `vmap`s around it. They lead the results and the `mapped` operands."""
+    mapped: tuple[bool, ...]
+    awaited: int
+
+    @property
+    def _outputs(self) -> list[_Argument]:
+        return [x for x in self.arguments if isinstance(x, _Argument) and x.role is not Array]
+
+    @property
+    def _aliases(self) -> dict[int, int]:
+        places = [i for i, x in enumerate(self._outputs) if x.role is Overwritten]
+        return dict(enumerate(places, len(self.mapped) - len(places)))
+
+    @property
+    def result_avals(self) -> list[Any]:  # type: ignore[override]
+        kept = [x for x in self._outputs if x.role is not Scratch]
+        return [jax.core.ShapedArray((*self.lead, *x.outer_shape), x.dtype) for x in kept]
+
+    def plain(self, *operands: Array) -> list[Array]:
+        examples = math.prod(self.lead)
+        workers = min(self.stage or self.tasks * examples, THREADS)
+        settings = [self.tasks, self.stage, examples, workers]
+        results: list[jax.ShapeDtypeStruct] = []
+        first_operand = len(self._outputs)
+        mapped, first_result = enumerate(self.mapped, first_operand), first_operand + len(operands)
+        for x in self.arguments:
+            if isinstance(x, int):
+                settings.append(x)
+            elif x.role is Array:
+                place, is_mapped = next(mapped)
+                settings += [place, _bytes_in(x) * is_mapped, 0, *x.shape]
+            elif x.role is Scratch:
+                stride = -(-_bytes_in(x) // CACHE_LINE) * CACHE_LINE
+                settings += [first_result + len(results), 0, stride, *x.shape]
+                results.append(jax.ShapeDtypeStruct((workers, stride), np.uint8))
+            else:
+                settings += [first_result + len(results), _bytes_in(x), 0, *x.shape]
+                results.append(jax.ShapeDtypeStruct(_as_matrix((examples, *x.shape)), x.dtype))
+        settings += map(_bytes_in, results)
         matrices = [x.reshape(_as_matrix(x.shape)) for x in operands]
-        for i, j in aliases.items():  # XLA copies an array that changes its shape on the way.
-            matrices[i], shapes[j] = operands[i], shapes[j].update(shape=operands[i].shape)
-        call = jax.ffi.ffi_call(target, shapes, input_output_aliases=aliases)
+        for i, j in self._aliases.items():  # XLA copies an array that changes its shape on the way.
+            matrices[i], results[j] = operands[i], results[j].update(shape=operands[i].shape)
+        call = jax.ffi.ffi_call(self.name, results, input_output_aliases=self._aliases)
         found = call(*matrices, settings=np.array(settings, np.int64))
-        return [y.reshape(like.shape) for y, like, kept in zip(found, results, is_kept) if kept]
+        kept = pick(found, [x.role is not Scratch for x in self._outputs])
+        return [y.reshape(aval.shape) for y, aval in zip(kept, self.result_avals)]
 
-    @launch.def_vmap
-    def _(size: int, also: Sequence[bool], *operands: Array) -> tuple[list[Array], list[bool]]:
-        def merged(x: Array, outer: bool, inner: bool) -> Array:
-            rest = x.shape[outer + inner :]
-            x = x.reshape(size if outer else 1, examples if inner else 1, *rest)
-            return jnp.broadcast_to(x, (size, examples, *rest)).reshape(size * examples, *rest)
-
-        operands, waits, also = (
-            operands[: len(mapped)],
-            operands[len(mapped) :],
-            also[: len(mapped)],
-        )
-        if not any(also):
-            return launch(*operands, *waits), [False] * sum(is_kept)
-        either = [a or b or i in aliases for i, (a, b) in enumerate(zip(also, mapped))]
-        joined = [merged(x, a, b) if c else x for x, a, b, c in zip(operands, also, mapped, either)]
-        found = _launcher(target, leaves, schedule, size * examples, either, awaited)(
-            *joined, *waits
-        )
-        return [y.reshape(size, examples, *y.shape[1:]) for y in found], [True] * len(found)
-
-    return launch
+    def batch(self, args: Sequence[Array], dims: BatchDims) -> Sequence[Array]:
+        size = next(x.shape[dim] for x, dim in zip(args, dims) if dim is not None)
+        if all(dim is None for dim in dims[: len(self.mapped)]):
+            return [jnp.broadcast_to(y, (size, *y.shape)) for y in self(*args)]
+        operands, mapped, lead = list(args), list(self.mapped), (size, *self.lead)
+        for i, (x, dim, was_mapped) in enumerate(zip(args, dims, self.mapped)):
+            mapped[i] = was_mapped or dim is not None or i in self._aliases
+            if mapped[i]:
+                x = x[None] if dim is None else jnp.moveaxis(x, dim, 0)
+                x = x if was_mapped else jnp.expand_dims(x, range(1, len(lead)))
+                operands[i] = jnp.broadcast_to(x, (*lead, *x.shape[len(lead) :]))
+        return replace(self, lead=lead, mapped=tuple(mapped))(*operands)
