@@ -211,6 +211,15 @@ class KernelCall(Traced):
         conditions = filter(None, [body.when] if site.trial else [body.when, body.pays])
         return body if all(holds(*site.avals, **site.static) for holds in conditions) else None
 
+    @property
+    def static(self) -> dict[str, Any] | None:
+        """The call's static arguments, unless a `vmap` has changed what they mean."""
+        return None if self._site.vmaps else self._site.static
+
+    def arguments(self, leaves: Sequence[Any]) -> Any:
+        """The formula's positional arguments, from one value for each operand."""
+        return jax.tree.unflatten(jax.tree.structure(self._site.avals), leaves)
+
     def registered(self, platform: str) -> Body | None:
         """The platform's body for this kernel, whether or not this call gets it."""
         return self._site.kernel.bodies.get(platform)

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from fvjp._core.dtypes import is_floating
-from fvjp._core.kernel import kernel
-from fvjp._jax import ClosedJaxpr, run_recalling
+from fvjp._core.kernel import KernelCall, kernel
+from fvjp._jax import Call, ClosedJaxpr, jaxpr_as_fun, run_chained, run_recalling
 
 T = TypeVar("T", bound=tuple)
 
-Use = Literal["stored", "fused", "again"]
-"""For any readers, for one that is entrywise, or for that while `kept` is in memory anyway."""
+Use = Literal["first", "stored", "fused", "again"]
+"""For the forward pass; or in the backward pass for any readers, for one that is entrywise, or for
+that while `kept` is in memory anyway."""
 
 LEAST_SIZE = 1 << 18
 """Entries of an array that is worth a pass and its compile time: a megabyte in float32."""
@@ -22,13 +23,31 @@ LEAST_SIZE = 1 << 18
 
 @kernel
 def recalled(
-    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, use: Use
-) -> tuple[Array, Array]:
-    """`kept`, which equals `recipe(*operands)`, and the cotangent `g` that it is about to meet.
+    kept: Array, g: Array | None, operands: Sequence[Array], *, jaxpr: ClosedJaxpr, use: Use
+) -> tuple[Array, Array | None]:
+    """`kept`, which equals `jaxpr(*operands)`, and the cotangent `g` that it is about to meet.
 
     A body leaves `kept` unread, so that its memory is free from the forward pass on.
     """
     return kept, g
+
+
+CHAIN_ENDS: dict[str, Callable[..., bool]] = {}
+"""By a kernel's name, for which static arguments a back end wants the chains that lead to it."""
+
+
+@kernel
+def evaluate_chain(
+    operands: Sequence[Array], *, jaxpr: ClosedJaxpr, end: KernelCall, spent: Sequence[int]
+) -> Sequence[Array]:
+    """Entrywise equations, and then the call `end`. A body may overwrite the `spent` operands."""
+    return jaxpr_as_fun(jaxpr)(*operands)
+
+
+def _is_an_end(call: Call) -> bool:
+    if not isinstance(call, KernelCall) or call.name not in CHAIN_ENDS or call.static is None:
+        return False
+    return CHAIN_ENDS[call.name](**call.static)
 
 
 def renewed(operands: Sequence[Array], nan: Array) -> list[Array]:
@@ -51,5 +70,7 @@ def keeping_less(value_and_grad: Callable[[], T]) -> T:
         return value_and_grad()
 
     jaxpr, shapes = jax.make_jaxpr(value_and_grad, return_shape=True)()
-    found = run_recalling(jaxpr, len(jax.tree.leaves(shapes[0])), recalled, LEAST_SIZE)
+    values = len(jax.tree.leaves(shapes[0]))
+    jaxpr = jax.make_jaxpr(lambda: run_recalling(jaxpr, values, recalled, LEAST_SIZE))()
+    found = run_chained(jaxpr, _is_an_end, evaluate_chain, LEAST_SIZE)
     return jax.tree.unflatten(jax.tree.structure(shapes), found)

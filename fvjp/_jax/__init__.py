@@ -4,6 +4,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from fvjp._jax.closures import closure_converted
 from fvjp._jax.convolution import convolve
+from fvjp._jax.jaxprs.chains import run_chained
 from fvjp._jax.jaxprs.passes import with_late_reads
 from fvjp._jax.jaxprs.recipes import run_recalling
 from fvjp._jax.layouts import ChannelsLast, channels_first, channels_last
@@ -67,6 +68,7 @@ __all__ = [
     "pick",
     "prune",
     "raise_if",
+    "run_chained",
     "run_recalling",
     "run_without_raising",
     "trimmed",

@@ -40,7 +40,8 @@ def test_each_body_equals_its_formula_in_the_other_dtypes(case, dtype):
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_the_cases_reach_every_body(platform):
     missing = {name for name, kernel in KERNELS.items() if platform in kernel.bodies}
-    missing -= {"evaluate_fused", "signal_after", "recalled"}  # A step calls these, and no op.
+    # A step calls these, and no op.
+    missing -= {"evaluate_fused", "signal_after", "recalled", "evaluate_chain"}
     for dtype in ("float32", "bfloat16"):
         for case in CASES + MAPPED:
             if missing:

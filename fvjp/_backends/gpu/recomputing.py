@@ -9,13 +9,13 @@ from fvjp._core.recomputing import Use, recalled, renewed
 from fvjp._jax import ClosedJaxpr, jaxpr_as_fun
 
 
-@recalled.implement("gpu", when=lambda kept, g, *_, **__: g.size > 0, shards=True)
+@recalled.implement("gpu", when=lambda kept, g, *_, **__: g is not None and g.size > 0, shards=True)
 def _(
-    kept: Array, g: Array, operands: Sequence[Array], *, recipe: ClosedJaxpr, use: Use
+    kept: Array, g: Array, operands: Sequence[Array], *, jaxpr: ClosedJaxpr, use: Use
 ) -> tuple[Array, Array]:
     # A barrier on the operands themselves would keep their other readers from sharing the pass.
     if use == "stored":  # One on `g` would keep a bias's gradient out of the kernel that makes `g`.
         nan = g[(0,) * g.ndim] * jnp.nan
     else:
         g, nan = lax.optimization_barrier((g, jnp.float32(jnp.nan)))
-    return jaxpr_as_fun(recipe)(*renewed(operands, nan))[0], g
+    return jaxpr_as_fun(jaxpr)(*renewed(operands, nan))[0], g

@@ -5,7 +5,7 @@ XLA makes a pass for each result, and does not vectorize one over a convolution'
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._backends.native import runtime
+from fvjp._backends.native.images.planes import as_they_lie
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
@@ -23,139 +23,63 @@ from fvjp._backends.native.runtime import (
     native,
     tasks_for,
 )
-from fvjp._core.kernel import shapes_channels_last
-from fvjp._jax import ClosedJaxpr, channels_last
-from fvjp._jax.jaxprs.interpreter import Interpreter, bind
-
-_EXPRESSIONS = {
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "div": "{0} / {1}",
-    "neg": "-{0}",
-    "abs": "abs({0})",
-    "square": "{0} * {0}",
-    "integer_pow": "{0} * {0}",
-    "sqrt": "sqrt({0})",
-    "rsqrt": "1 / sqrt({0})",
-    "select_n": "where({0} != 0, {2}, {1})",
-    "broadcast_in_dim": "{0}",
-}
+from fvjp._backends.native.terms import Deferring, Term, Writer, evaluated, function_of
+from fvjp._jax import ClosedJaxpr
 
 _LOOP = """
-def update(task, {parameters}):
+def update(task, operands, size):
     for vector in range(*share(task, blocks(size, LANES))):
         i = vector * LANES
         {statements}
 """
 
 
-@dataclass(eq=False)
-class _Term:
-    """An entrywise equation that has not been evaluated."""
-
-    eqn: Any
-    args: list[Any]
-
-    @cached_property
-    def array(self) -> Array:
-        return bind(self.eqn, [*map(_evaluated, self.args)], self.eqn.params)[0]
-
-    @cached_property
-    def sources(self) -> set[int]:
-        """The identities of the arrays that it reads, numbers aside."""
-        each = (x.sources if type(x) is _Term else {id(x)} if x.ndim else () for x in self.args)
-        return set().union(*each)
-
-
-def _evaluated(x: Any) -> Any:
-    return x.array if type(x) is _Term else x
-
-
-def _is_entrywise(eqn: Any) -> bool:
-    name, operands = eqn.primitive.name, [x.aval for x in eqn.invars]
-    if name not in _EXPRESSIONS or len(operands) > 3:
-        return False
-    result = eqn.outvars[0].aval
-    return (
-        (result.dtype == np.float32 and result.ndim > 0 and result.size > 0)
-        and all(x.shape in ((), result.shape) and x.dtype in (np.float32, bool) for x in operands)
-        and eqn.params.get("y", 2) == 2
-    )
-
-
-class _Deferring(Interpreter):
-    def equation(self, eqn: Any, args: list[Any]) -> Sequence[Any]:
-        if _is_entrywise(eqn):
-            return [_Term(eqn, args)]
-        if eqn.primitive.name == "jit":
-            return self.run(eqn.params["jaxpr"], *args)
-        return bind(eqn, [*map(_evaluated, args)], eqn.params)
+class _OverParameters(Deferring):
+    def fits(self, eqn: Any) -> bool:
+        result, operands = eqn.outvars[0].aval, [x.aval for x in eqn.invars]
+        return (result.dtype == np.float32 and result.ndim > 0 and result.size > 0) and all(
+            x.shape in ((), result.shape) and x.dtype in (np.float32, bool) for x in operands
+        )
 
 
 @dataclass
-class _Writer:
-    """The text of a loop, and the arguments to call it with."""
+class _FlatWriter(Writer):
+    places: dict[int, int] = field(default_factory=dict)
+    """By an array's `id`, its place among the operands."""
 
-    statements: list[str] = field(default_factory=list)
-    arguments: dict[str, Any] = field(default_factory=dict)
-    names: dict[int, str] = field(default_factory=dict)
-    buffers: dict[int, str] = field(default_factory=dict)
-
-    def passed(self, value: Any) -> str:
-        name = f"argument{len(self.arguments)}"
-        self.arguments[name] = value
-        return name
-
-    def vector(self, x: Any) -> str:
-        if id(x) not in self.names:
-            if type(x) is _Term:
-                text = _EXPRESSIONS[x.eqn.primitive.name].format(*map(self.vector, x.args))
-            elif x.ndim:
-                self.buffers[id(x)] = self.passed(jnp.ravel(x))
-                text = f"load({self.buffers[id(x)]}, i)"
-            elif isinstance(x, Array):
-                text = f"floats({self.passed(jnp.ravel(x))}[0])"
-            else:
-                text = f"floats({self.passed(float(x))})"
-            self.names[id(x)] = f"vector{len(self.names)}"
-            self.statements.append(f"{self.names[id(x)]} = {text}")
-        return self.names[id(x)]
+    def loaded(self, x: Array, reader: Term | None) -> str:
+        self.places[id(x)] = len(self.operands)
+        return f"load({self.passed(jnp.ravel(x))}, i)"
 
 
 @cache
 def _loop_of(text: str) -> Any:
-    names = {**vars(runtime), "__name__": __name__}
-    exec(text, names)  # The text holds only this module's own words.
-    names["update"].__doc__ = text
-    return native()(names["update"])
+    return native()(function_of(text))
 
 
 def _in_one_loop(
-    terms: Sequence[_Term], before: Sequence[Array | None], signals: Sequence[Array]
+    terms: Sequence[Term], before: Sequence[Array | None], signals: Sequence[Array]
 ) -> list[Array]:
     """Each result overwrites the array that it is the successor of, if the loop reads that.
 
     The loop waits for the `signals`.
     """
-    aval, writer = terms[0].eqn.outvars[0].aval, _Writer()
+    aval, writer = terms[0].aval, _FlatWriter()
     vectors = [*map(writer.vector, terms)]
     targets = []
     for vector, old in zip(vectors, before):
-        if (
-            target := writer.buffers.get(id(old))
-            if old is not None and old.dtype == aval.dtype
-            else None
-        ):
-            writer.arguments[target] = Overwritten((aval.size,), old=old)
-        targets.append(target or writer.passed(Result((aval.size,))))
-        writer.statements.append(f"store({targets[-1]}, i, {vector})")
-    arguments = writer.arguments | {"size": aval.size}
-    text = _LOOP.format(parameters=", ".join(arguments), statements="; ".join(writer.statements))
+        if old is not None and old.dtype == aval.dtype and id(old) in writer.places:
+            targets.append(writer.places[id(old)])
+            writer.operands[targets[-1]] = Overwritten((aval.size,), old=old)
+        else:
+            targets.append(len(writer.operands))
+            writer.operands.append(Result((aval.size,)))
+        writer.statements.append(f"store(operands[{targets[-1]}], i, {vector})")
+    loop = _loop_of(_LOOP.format(statements="; ".join(writer.statements)))
     tasks = tasks_for(aval.size, aval.size // LANES)
-    found = _loop_of(text)(*arguments.values(), tasks=tasks, after=signals)
-    named = dict(zip([name for name in arguments if name in targets], found))
-    return [named[target].reshape(aval.shape) for target in targets]
+    found = loop(tuple(writer.operands), aval.size, tasks=tasks, after=signals)
+    placed = dict(zip(sorted(targets), found))
+    return [placed[target].reshape(aval.shape) for target in targets]
 
 
 def evaluate_fused(
@@ -166,10 +90,10 @@ def evaluate_fused(
     jaxpr: Any,
     in_place: bool,
 ) -> list[Array]:
-    results = _Deferring().run(ClosedJaxpr(jaxpr, captured), *state)
+    results = _OverParameters().run(ClosedJaxpr(jaxpr, captured), *state)
     groups: list[tuple[set[int], list[int]]] = []
     for place, y in enumerate(results):
-        if type(y) is _Term:
+        if type(y) is Term:
             sources, places = set(y.sources), [place]
             for group in [group for group in groups if group[0] & y.sources]:
                 groups.remove(group)
@@ -182,7 +106,7 @@ def evaluate_fused(
             found = _in_one_loop([results[i] for i in places], [*map(before.get, places)], awaited)
             for place, y in zip(places, found):
                 results[place] = y
-    return [*map(_evaluated, results)]
+    return [*map(evaluated, results)]
 
 
 @native()
@@ -191,6 +115,4 @@ def _signal(task: Task, signal: Buffer) -> None:
 
 
 def signal_after(arrays: Sequence[Array]) -> Array:
-    # In the layout that they have, so that XLA has nothing to copy.
-    laid = [channels_last(x) if x.shape in shapes_channels_last() else x for x in arrays]
-    return _signal(Result((1,), np.int32), tasks=1, after=laid)[0]
+    return _signal(Result((1,), np.int32), tasks=1, after=as_they_lie(arrays))[0]

@@ -86,6 +86,21 @@ def _left(x: Vector, gate: Any) -> tuple[Vector, Vector]:
     return _normal_left(x) if gate[0] == 0 else _logistic_left(x, *gate)
 
 
+@compiled
+def gated_vector(x: Vector, gate: Any) -> Vector:
+    return where(x < 0, 0, x) - _left(x, gate)[0]
+
+
+@compiled
+def gated_slope(x: Vector, gate: Any) -> Vector:
+    slope = _left(x, gate)[1]
+    return where(x < 0, slope, 1 - slope)
+
+
+def gate_of(logit: Logit | None = None) -> tuple[float, float, float]:
+    return (float(logit.linear), float(logit.cubic), _LIMITS[logit]) if logit else (0.0, 0.0, 0.0)
+
+
 @native(x="rows n", y="rows n")
 def _values(task: Task, x: Buffer, y: Buffer, gate: Any) -> None:
     source, target = viewed(x), viewed(y)
@@ -93,8 +108,7 @@ def _values(task: Task, x: Buffer, y: Buffer, gate: Any) -> None:
         i = vector * LANES
         prefetch(source, i + _AHEAD, 1)
         prefetch(target, i + _AHEAD, 1)
-        each = load(source, i)
-        store(target, i, where(each < 0, 0, each) - _left(each, gate)[0])
+        store(target, i, gated_vector(load(source, i), gate))
 
 
 @native(g="rows n", x="rows n", dx="rows n")
@@ -105,14 +119,11 @@ def _gradients(task: Task, g: Buffer, x: Buffer, dx: Buffer, gate: Any) -> None:
         prefetch(cotangents, i + _AHEAD, 1)
         prefetch(source, i + _AHEAD, 1)
         prefetch(target, i + _AHEAD, 1)
-        each = load(source, i)
-        slope = _left(each, gate)[1]
-        store(target, i, load(cotangents, i) * where(each < 0, slope, 1 - slope))
+        store(target, i, load(cotangents, i) * gated_slope(load(source, i), gate))
 
 
 def _entry_by_entry(loop: Any, arrays: list[Array], logit: Logit | None) -> Array:
-    x = arrays[0]
-    gate = (logit.linear, logit.cubic, _LIMITS[logit]) if logit else (0.0, 0.0, 0.0)
+    x, gate = arrays[0], gate_of(logit)
     in_pixels = x.shape in shapes_channels_last()
     matrices = [channels_last(x) if in_pixels else x for x in arrays]
     matrices = [x.reshape(-1, *x.shape[-1:] or (1,)) for x in matrices]

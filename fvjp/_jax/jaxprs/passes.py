@@ -3,11 +3,45 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, DropVar, Literal
+import numpy as np
+from jax.extend.core import ClosedJaxpr, DropVar, JaxprEqn, Literal
+
+from fvjp._jax.jaxprs.reading import ENTRYWISE
+from fvjp._jax.jaxprs.rules import call_of
+from fvjp._jax.primitive import Traced
+from fvjp._jax.tracing import is_symbolic
+
+_VIEWS = {"reshape", "squeeze", "broadcast_in_dim", "stop_gradient", "convert_element_type"}
 
 
 def variables(atoms: Sequence[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def called_by(eqn: JaxprEqn, args: Sequence[Any]) -> tuple[ClosedJaxpr, Sequence[Any]] | None:
+    """The program that an equation calls, and its operands."""
+    if isinstance(call := call_of(eqn), Traced):
+        return call.jaxpr, call.operands(args)
+    return (eqn.params["jaxpr"], args) if eqn.primitive.name == "jit" else None
+
+
+def entrywise_steps(eqn: JaxprEqn) -> float:
+    """Its entrywise primitives, and infinity if it has others."""
+    if inner := called_by(eqn, eqn.invars):
+        return sum(map(entrywise_steps, inner[0].eqns))
+    name = eqn.primitive.name
+    return 0 if name in _VIEWS else 1 if name in ENTRYWISE else np.inf
+
+
+def is_entrywise(eqn: JaxprEqn) -> bool:
+    return entrywise_steps(eqn) < np.inf
+
+
+def is_plain(aval: Any) -> bool:
+    """An op's equations were traced for automatic axes, and would not run under others."""
+    if not hasattr(aval, "sharding") or is_symbolic(aval.size):
+        return False
+    return not (aval.sharding.mesh.explicit_axes or aval.sharding.mesh.manual_axes)
 
 
 def forward_length(jaxpr: Any, values: int) -> int:

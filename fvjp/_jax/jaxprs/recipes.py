@@ -15,13 +15,16 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from fvjp._jax.jaxprs.interpreter import Interpreter, as_written, bind
-from fvjp._jax.jaxprs.passes import forward_length, variables
-from fvjp._jax.jaxprs.reading import ENTRYWISE
-from fvjp._jax.jaxprs.rules import call_of
-from fvjp._jax.primitive import Traced
-from fvjp._jax.tracing import is_float, is_symbolic
-
-_VIEWS = {"reshape", "squeeze", "broadcast_in_dim", "stop_gradient", "convert_element_type"}
+from fvjp._jax.jaxprs.passes import (
+    called_by,
+    entrywise_steps,
+    forward_length,
+    is_entrywise,
+    is_plain,
+    variables,
+)
+from fvjp._jax.jaxprs.sharing import sharing
+from fvjp._jax.tracing import is_float
 
 _MOST_STEPS = 128
 """Primitives in a recipe. With more, computing takes longer than reading the sources."""
@@ -32,7 +35,7 @@ _SMALL_SHARE = 8
 _SPARED_SHARE = 1 / 10
 """Of the entries that could be computed again, the most that are kept for being in small arrays."""
 
-Recall = Callable[..., tuple[Array, Array]]
+Recall = Callable[..., tuple[Array, Any]]
 """`recall(kept, cotangent, operands, **static)`: the array and the cotangent to go on with."""
 
 
@@ -49,36 +52,17 @@ class _Value:
     """The outermost program's variable for it, if there is one."""
 
 
-def _inner(eqn: JaxprEqn, args: Sequence[Any]) -> tuple[ClosedJaxpr, Sequence[Any]] | None:
-    """The program that an equation calls, and its operands."""
-    if isinstance(call := call_of(eqn), Traced):
-        return call.jaxpr, call.operands(args)
-    return (eqn.params["jaxpr"], args) if eqn.primitive.name == "jit" else None
-
-
-def _steps(eqn: JaxprEqn) -> float:
-    """Its entrywise primitives, and infinity if it has others."""
-    if inner := _inner(eqn, eqn.invars):
-        return sum(map(_steps, inner[0].eqns))
-    name = eqn.primitive.name
-    return 0 if name in _VIEWS else 1 if name in ENTRYWISE else np.inf
-
-
-def _is_entrywise(eqn: JaxprEqn) -> bool:
-    return _steps(eqn) < np.inf
-
-
 class _Graph(Interpreter):
     """Follows values into calls. One that is entrywise stays whole, and so keeps its body."""
 
     def __init__(self) -> None:
-        self.steps = cache(_steps)
+        self.steps = cache(entrywise_steps)
 
     def constant(self, value: Any) -> _Value:
         return _Value(jax.typeof(value), constant=value)
 
     def equation(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
-        inner = _inner(eqn, args)
+        inner = called_by(eqn, args)
         if inner and (eqn.primitive.name == "jit" or self.steps(eqn) > _MOST_STEPS):
             return self.run(inner[0], *inner[1])
         return [_Value(var.aval, eqn, args, place) for place, var in enumerate(eqn.outvars)]
@@ -90,6 +74,11 @@ class _Recipe:
     operands: list[_Value] = field(default_factory=list)
     between: list[_Value] = field(default_factory=list)
     """In the order in which they are computed."""
+
+    @property
+    def skips_an_array(self) -> bool:
+        """Whether it stands for more than one of the program's own passes."""
+        return any(x.var and x.aval.size == self.result.aval.size for x in self.between[:-1])
 
     def evaluate(self, *arrays: Array) -> list[Array]:
         known: dict[_Value, Any] = dict(zip(self.operands, arrays))
@@ -124,18 +113,11 @@ def _recipe(result: _Value, kept: set[_Value], graph: _Graph) -> _Recipe | None:
     return recipe if 0 < len(sources) <= _MOST_SOURCES else None
 
 
-def _is_plain(aval: Any) -> bool:
-    """An op's equations were traced for automatic axes, and would not run under others."""
-    if not hasattr(aval, "sharding") or is_symbolic(aval.size):
-        return False
-    return not (aval.sharding.mesh.explicit_axes or aval.sharding.mesh.manual_axes)
-
-
 def _recipes(jaxpr: Any, boundary: int, least_size: int) -> dict[Any, _Recipe]:
     """For variables that the equations before `boundary` hand to the others."""
     forward, inputs = jaxpr.eqns[:boundary], [*jaxpr.constvars, *jaxpr.invars]
     results = [var for eqn in forward for var in eqn.outvars]
-    if not all(_is_plain(var.aval) for var in (*inputs, *results)):
+    if not all(is_plain(var.aval) for var in (*inputs, *results)):
         return {}
     read = {var for eqn in jaxpr.eqns[boundary:] for var in variables(eqn.invars)}
     large = [var for var in results if var in read and var.aval.size >= least_size]
@@ -165,7 +147,7 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
 
     Each kept array of `least_size` entries or more that has a recipe goes through `recall`.
     """
-    jaxpr = closed.jaxpr
+    jaxpr, recall = closed.jaxpr, sharing(recall)
     boundary = forward_length(jaxpr, values)
     recipes = _recipes(jaxpr, boundary, least_size)
     known, least = dict(zip(jaxpr.constvars, closed.consts)), _least_stored(recipes)
@@ -175,20 +157,21 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, Literal) else known[atom]
 
+    def by_recipe(recipe: _Recipe, kept: Array, g: Array | None, use: str) -> tuple[Array, Any]:
+        given = [known[x.var] for x in recipe.operands]
+        return recall(kept, g, given, jaxpr=jax.make_jaxpr(recipe.evaluate)(*given), use=use)
+
     def recalled(var: Any, reader: JaxprEqn) -> Any:
         recipe = recipes[var]
         cotangents = [v for v in variables(reader.invars) if v in makers and is_float(v.aval)]
         g = max(cotangents, key=lambda v: v.aval.size, default=None)
         # An entrywise reader gets a copy of its own, which XLA fuses into it and never stores.
         # That would have a cotangent stored, though, which XLA could have fused too.
-        wants_own = g and _is_entrywise(reader) and not _is_entrywise(makers[g])
+        wants_own = g and is_entrywise(reader) and not is_entrywise(makers[g])
         if not (wants_own or (g and recipe.result not in at_hand and var.aval.size >= least)):
             return at_hand.setdefault(recipe.result, known[var])
-        given = [known[x.var] for x in recipe.operands]
-        traced = jax.make_jaxpr(recipe.evaluate)(*given)
         use = "stored" if not wants_own else "again" if recipe.result in at_hand else "fused"
-        kept = at_hand.get(recipe.result, known[var])
-        copy, known[g] = recall(kept, known[g], given, recipe=traced, use=use)
+        copy, known[g] = by_recipe(recipe, at_hand.get(recipe.result, known[var]), known[g], use)
         if not wants_own:
             at_hand[recipe.result] = copy
         return copy
@@ -199,4 +182,7 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
             again = {id(var): recalled(var, eqn) for var in kept if var in recipes}
             args = [again.get(id(atom), read(atom)) for atom in eqn.invars]
             known.update(zip(eqn.outvars, bind(eqn, args, eqn.params)))
+            for var in eqn.outvars:
+                if var in recipes and is_entrywise(eqn) and recipes[var].skips_an_array:
+                    known[var], _ = by_recipe(recipes[var], known[var], None, "first")
     return [*map(read, jaxpr.outvars)]

@@ -5,6 +5,7 @@ spares the passes through memory of two transposes.
 """
 
 import math
+from collections.abc import Sequence
 
 from jax import Array
 
@@ -23,7 +24,7 @@ from fvjp._backends.native.runtime import (
 from fvjp._backends.native.transposing import prefetch_rows
 from fvjp._core import Shape
 from fvjp._core.kernel import shapes_channels_last
-from fvjp._jax import channels_first
+from fvjp._jax import channels_first, channels_last
 
 _CACHED_ENTRIES = 1 << 15
 """Of an operand's planes, that a task takes at once if it has the choice."""
@@ -36,6 +37,11 @@ def are_planes(*shapes: Shape) -> bool:
 
 def flat_planes(x: Array) -> Array:
     return x.reshape(*x.shape[:2], -1)
+
+
+def as_they_lie(arrays: Sequence[Array]) -> list[Array]:
+    """For a loop that only waits for them, so that XLA has nothing to copy."""
+    return [channels_last(x) if x.shape in shapes_channels_last() else x for x in arrays]
 
 
 def from_pixels(y: Array, shape: Shape) -> Array:

@@ -1,16 +1,12 @@
 """An image's channels as the planes or the columns that the loops take."""
 
-import math
 from typing import NamedTuple
 
 from jax import Array
 
-from fvjp._backends.native.runtime import (
-    LANES,
-)
+from fvjp._backends.native.images.entrywise import Image
 from fvjp._core import Shape
 from fvjp._core.kernel import shapes_channels_last
-from fvjp._jax import channels_first, channels_last
 
 
 class Channels(NamedTuple):
@@ -23,21 +19,20 @@ class Channels(NamedTuple):
     spans_batch: bool
 
     @property
-    def are_columns(self) -> bool:
-        shape = self.batch, self.groups * self.inner, *self.sizes
-        return shape in shapes_channels_last() or math.prod(self.sizes) < LANES
+    def image(self) -> Image:
+        return Image(self.batch, self.groups * self.inner, self.sizes)
+
+    @property
+    def lie_last(self) -> bool:
+        return (self.batch, self.groups * self.inner, *self.sizes) in shapes_channels_last()
 
     def as_planes(self, x: Array) -> Array:
         lead = (self.batch, self.groups) if self.spans_batch else (1, self.batch * self.groups)
         return x.reshape(*lead, self.inner, -1)
 
     def as_columns(self, x: Array) -> Array:
-        images = channels_last(x.reshape(self.batch, -1, *self.sizes))
-        return images.reshape(1 if self.spans_batch else self.batch, -1, images.shape[-1])
-
-    def from_columns(self, y: Array, like: Array) -> Array:
-        images = y.astype(like.dtype).reshape(self.batch, *self.sizes, -1)
-        return channels_first(images).reshape(like.shape)
+        rows = self.image.as_rows(x)
+        return rows.reshape(1 if self.spans_batch else self.batch, -1, rows.shape[1])
 
     def per_column(self, statistic: Array) -> Array:
         """From a value for each group to `[examples, 1, channels]`."""
@@ -49,6 +44,10 @@ def channels_of(shape: Shape, dims: Shape, affine: Shape) -> Channels | None:
     rest = tuple(range(2, len(shape)))
     if len(shape) < 2 or dims not in (rest, (0, *rest)) or not varying <= {1, 2}:
         return None
-    if 2 in varying:
-        return Channels(shape[0], shape[1], shape[2], shape[3:], 0 in dims)
-    return Channels(shape[0], shape[1], 1, shape[2:], 0 in dims)
+    single = Channels(shape[0], shape[1], 1, shape[2:], 0 in dims)
+    if len(shape) == 2:
+        return single
+    grouped = Channels(shape[0], shape[1], shape[2], shape[3:], 0 in dims)
+    # Where the weight does not show whether the third dim counts channels, the layout does.
+    is_open = shape[2] == 1 or not varying
+    return grouped if 2 in varying or (is_open and grouped.lie_last) else single

@@ -1,4 +1,4 @@
-"""Norms of images that lie channels last.
+"""The forward pass of norms whose images lie channels last.
 
 The loops only sum. XLA computes the entries, so it can fuse them with an activation and a residual.
 """
@@ -6,8 +6,8 @@ The loops only sum. XLA computes the entries, so it can fuse them with an activa
 import numpy as np
 from jax import Array
 
-from fvjp._backends.cpu.fusion import unshared
 from fvjp._backends.native.functions import fill
+from fvjp._backends.native.images.entrywise import ROWS_AHEAD
 from fvjp._backends.native.norms.channels import Channels
 from fvjp._backends.native.norms.moments import record, statistics_for
 from fvjp._backends.native.runtime import (
@@ -17,7 +17,6 @@ from fvjp._backends.native.runtime import (
     Task,
     as_doubles,
     doubles,
-    floats,
     load,
     native,
     prefetch,
@@ -26,11 +25,8 @@ from fvjp._backends.native.runtime import (
     tasks_for,
     viewed,
 )
-from fvjp._backends.native.sums import MOST_PARTS, added_up
+from fvjp._backends.native.sums import MOST_PARTS
 from fvjp._ops.layers.standardize import Statistics
-
-_ROWS_AT_ONCE = 16
-"""Rows whose columns are summed in registers. The next so many are fetched meanwhile."""
 
 
 @native(x="examples rows n", parts="examples parts two twice_n")
@@ -40,11 +36,11 @@ def _column_moments(task: Task, x: Buffer, parts: Buffer) -> None:
     rows, found = x[example], as_doubles(parts[example, part])
     first, last = share(Task(part, parts.shape[1]), len(rows))
     fill(viewed(found), 0.0)
-    for start in range(first, last, _ROWS_AT_ONCE):
+    for start in range(first, last, ROWS_AHEAD):
         for i in range(0, rows.shape[1], LANES):
             origin, sums, squares = doubles(load(rows[0], i)), load(found[0], i), load(found[1], i)
-            for r in range(start, min(start + _ROWS_AT_ONCE, last)):
-                prefetch(rows, (r + _ROWS_AT_ONCE) * rows.shape[1] + i, 1)
+            for r in range(start, min(start + ROWS_AHEAD, last)):
+                prefetch(rows, (r + ROWS_AHEAD) * rows.shape[1] + i, 1)
                 deviation = doubles(load(rows[r], i)) - origin
                 sums += deviation
                 squares += deviation * deviation
@@ -69,30 +65,7 @@ def _column_statistics(task: Task, x: Buffer, parts: Buffer, found: Statistics, 
         record(found, group, origin, shift / inner, square / inner, eps)
 
 
-@native(g="examples rows n", x="examples rows n", found="examples n", parts="parts two examples n")
-def _column_products(task: Task, g: Buffer, x: Buffer, found: Statistics, parts: Buffer) -> None:
-    """Each column's `Σ g·normal` and `Σ g`."""
-    example, part = divmod(task.number, len(parts))
-    rows, cotangents = x[example], g[example]
-    sums = parts[part, 0, example], parts[part, 1, example]
-    first, last = share(Task(part, len(parts)), len(rows))
-    fill(sums[0], 0.0)
-    fill(sums[1], 0.0)
-    for start in range(first, last, _ROWS_AT_ONCE):
-        for i in range(0, rows.shape[1], LANES):
-            pivot, rest = load(found.pivot[example], i), load(found.rest[example], i)
-            scale, plain, products = load(found.scale[example], i), floats(0), floats(0)
-            for r in range(start, min(start + _ROWS_AT_ONCE, last)):
-                prefetch(rows, (r + _ROWS_AT_ONCE) * rows.shape[1] + i, 1)
-                prefetch(cotangents, (r + _ROWS_AT_ONCE) * rows.shape[1] + i, 1)
-                each = load(viewed(cotangents[r], rows.shape[1]), i)
-                plain += each
-                products += each * (((load(rows[r], i) - pivot) - rest) * scale)
-            store(sums[0], i, load(sums[0], i) + products)
-            store(sums[1], i, load(sums[1], i) + plain)
-
-
-def _parts_of(columns: Array) -> int:
+def parts_of(columns: Array) -> int:
     return tasks_for(columns[0].size, columns.shape[1], MOST_PARTS)
 
 
@@ -100,28 +73,11 @@ def forward(
     x: Array, gain: Array, shift: Array, eps: float, channels: Channels
 ) -> tuple[Array, list[Array]]:
     columns = channels.as_columns(x)
-    (examples, _, n), parts = columns.shape, _parts_of(columns)
+    (examples, _, n), parts = columns.shape, parts_of(columns)
     room = Result((examples, parts, 2, 2 * n), np.uint32)
     moments = _column_moments(columns, room, tasks=examples * parts)
     statistics = statistics_for(examples * channels.groups)
     found = _column_statistics(columns, moments, statistics, eps, tasks=1)
     pivot, rest, scale = map(channels.per_column, found[:3])
     y = ((columns - pivot) - rest) * (scale * gain.ravel()) + shift.ravel()
-    return channels.from_columns(y, x), found
-
-
-def backward(
-    g: Array, x: Array, found: Statistics, gain: Array, channels: Channels
-) -> tuple[Array, Array]:
-    cotangents, x = channels.as_columns(g), channels.as_columns(x)
-    (examples, rows, n), parts = x.shape, _parts_of(x)
-    found = Statistics(*map(channels.per_column, found))
-    by_column, room = Statistics(*(each[:, 0] for each in found)), Result((parts, 2, examples, n))
-    sums = _column_products(cotangents, x, by_column, room, tasks=examples * parts)
-    sums = added_up(sums, np.float32)
-    means = (sums.reshape(2, examples, *gain.shape) * gain).sum(-1) / (rows * channels.inner)
-    along, mean = map(channels.per_column, means)
-    x, pivot, rest, scale = unshared("backward", x, *found[:3])
-    centred = cotangents * gain.ravel().astype(scale.dtype) - mean
-    dx = (centred - ((x - pivot) - rest) * scale * along) * scale
-    return channels.from_columns(dx, g), sums.sum(1)
+    return channels.image.from_rows(y.astype(x.dtype), x.shape), found

@@ -36,6 +36,8 @@ from fvjp._backends.native.runtime.vectors import (
     load,
     load_words,
     reinterpreted,
+    rounded_to_bfloat16,
+    rounded_to_float16,
     sqrt,
     store,
     total,

@@ -162,6 +162,19 @@ integers = _converter(types.int32, "The same as int32. Floats must be in range."
 words = _converter(types.uint32, "The same as uint32, which wraps around.")
 
 
+def _rounder(dtype: Any) -> Any:
+    element = np.dtype(dtype)
+
+    def rounded(kind: VectorType) -> Any:
+        """The nearest floats that this half precision holds."""
+        return _unary(lambda code, x: decoded(code, encoded(code, x, element), element), kind)
+
+    return primitive(rounded)
+
+
+rounded_to_bfloat16, rounded_to_float16 = _rounder(jnp.bfloat16), _rounder(np.float16)
+
+
 @primitive
 def reinterpreted(kind: VectorType) -> Any:
     """The bits of floats as words, or the reverse."""

@@ -1,0 +1,139 @@
+"""The backward pass of norms whose images lie channels last.
+
+The cotangent may be a term, such as an activation's backward. Both passes then compute it.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from jax import Array
+
+from fvjp._backends.native.functions import fill
+from fvjp._backends.native.images.entrywise import ROWS_AHEAD, Entries, entry_function
+from fvjp._backends.native.norms.channels import Channels
+from fvjp._backends.native.runtime import (
+    LANES,
+    Buffer,
+    Result,
+    Task,
+    Vector,
+    compiled,
+    floats,
+    load,
+    native,
+    prefetch,
+    share,
+    store,
+    tasks_for,
+    viewed,
+)
+from fvjp._backends.native.sums import MOST_PARTS
+from fvjp._backends.native.terms import Term
+from fvjp._ops.layers.standardize import Statistics
+
+
+@compiled
+def _columns(values: Buffer, example: int, n: int, i: int) -> Vector:
+    """One row of `values` may stand for all examples."""
+    return load(viewed(values[min(example, len(values) - 1)], n), i)
+
+
+@compiled
+def _normal(x: Buffer, found: Statistics, example: int, r: int, i: int) -> Vector:
+    n = x.shape[1]
+    prefetch(x, (r + ROWS_AHEAD) * n + i, 1)
+    centred = load(x[r], i) - _columns(found.pivot, example, n, i)
+    return (centred - _columns(found.rest, example, n, i)) * _columns(found.scale, example, n, i)
+
+
+@cache
+def _loops_for(text: str) -> tuple[Any, Any]:
+    cotangent = entry_function(text)
+
+    def _column_products(task: Task, g: Any, x: Buffer, found: Statistics, parts: Buffer) -> None:
+        """Each column's `Σ g·normal` and `Σ g`."""
+        example, part = divmod(task.number, parts.shape[1])
+        sums, n = parts[example, part], x.shape[1]
+        first, last = share(task, len(x))
+        fill(viewed(sums), 0.0)
+        for start in range(first, last, ROWS_AHEAD):
+            for i in range(0, n, LANES):
+                plain = products = floats(0)
+                for r in range(start, min(start + ROWS_AHEAD, last)):
+                    each = cotangent(g, n, example, r, i)
+                    plain += each
+                    products += each * _normal(x, found, example, r, i)
+                store(sums[0], i, load(sums[0], i) + products)
+                store(sums[1], i, load(sums[1], i) + plain)
+
+    def _column_gradient(
+        task: Task, g: Any, x: Buffer, found: Statistics, gain: Buffer, means: Any, pixels: int
+    ) -> None:
+        dx, n = g[0], x.shape[1]
+        first, last = share(task, len(x))
+        for example in range(first // pixels, (last - 1) // pixels + 1):
+            for r in range(max(first, example * pixels), min(last, (example + 1) * pixels)):
+                for i in range(0, n, LANES):
+                    prefetch(dx, (r + ROWS_AHEAD) * n + i, 1)
+                    pulled = cotangent(g, n, example, r, i) * load(viewed(gain, n), i)
+                    along = _normal(x, found, example, r, i) * _columns(means[0], example, n, i)
+                    rest = (pulled - _columns(means[1], example, n, i)) - along
+                    store(viewed(dx[r], n), i, rest * _columns(found.scale, example, n, i))
+
+    _column_products.__doc__ = _column_gradient.__doc__ = text
+    shapes = {"x": "rows n", "found": "examples n"}
+    return (
+        native(**shapes, parts="runs parts two n")(_column_products),
+        native(**shapes, gain="n", means="examples n")(_column_gradient),
+    )
+
+
+@native(parts="examples parts two n", sums="n", means="examples n")
+def _column_means(
+    task: Task, parts: Buffer, gain: Buffer, sums: Any, means: Any, count: int
+) -> None:
+    """Both sums over all examples, and the mean of each, times the gain, over every group."""
+    groups, inner = gain.shape
+    for which in range(2):
+        total = sums[which]
+        fill(total, 0.0)
+        for example in range(len(parts)):
+            mean = means[which][example]
+            for i in range(0, len(total), LANES):
+                whole = floats(0)
+                for part in range(parts.shape[1]):
+                    whole += load(parts[example, part, which], i)
+                store(total, i, load(total, i) + whole)
+                store(mean, i, whole * load(viewed(gain), i) / count)
+            for group in range(groups if inner > 1 else 0):
+                columns, joint = mean[group * inner : (group + 1) * inner], 0.0
+                for column in range(inner):
+                    joint += columns[column]
+                fill(columns, joint)
+
+
+def backward(
+    g: Term | Array,
+    x: Array,
+    found: Statistics,
+    gain: Array,
+    channels: Channels,
+    spent: Sequence[Array],
+) -> tuple[Array, Sequence[Array]]:
+    image, dtype = channels.image, (g.aval if isinstance(g, Term) else g).dtype
+    entries = Entries(g, image, [y for y in spent if y.dtype == dtype])
+    products, gradient = _loops_for(entries.text)
+    rows, n = image.as_rows(x), image.channels
+    found = Statistics(*(channels.per_column(each)[:, 0] for each in found))
+    examples = len(found.scale)
+    runs = image.batch if entries.reads_examples else examples
+    pixels = len(rows) // runs
+    count = tasks_for(pixels * n, pixels, MOST_PARTS)
+    parts = products(entries.operands, rows, found, Result((runs, count, 2, n)), tasks=runs * count)
+    results = (Result((n,)),) * 2, (Result((examples, n)),) * 2
+    parts, size = parts.reshape(examples, -1, 2, n), len(rows) // examples * channels.inner
+    *sums, along, mean = _column_means(parts, gain, *results, size, tasks=1)
+    operands, tasks = entries.and_result(dtype), tasks_for(image.size, len(rows))
+    dx = gradient(operands, rows, found, gain.ravel(), (along, mean), pixels, tasks=tasks)
+    return image.from_rows(dx, x.shape), sums
