@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from fvjp._backends.native.runtime import (
     Overwritten,
     Result,
     Task,
+    blocks,
     compiled,
     native,
     prefetch,
@@ -26,11 +27,15 @@ from fvjp._backends.native.terms import Term, Writer, function_of
 from fvjp._core import DType, Shape
 from fvjp._jax import channels_first, channels_last
 
-ROWS_AHEAD = 16
-"""A row is fetched from memory while this many before it are worked on."""
+ROWS_AT_ONCE = 16
+"""Rows that share each load of a column's own values. The next so many are fetched meanwhile."""
 
+_COLUMNS = """
+def columns(operands, n, example, i):
+    return ({loads})
+"""
 _ENTRY = """
-def entry(operands, n, example, r, i):
+def entry(operands, columns, n, r, i):
     {statements}
     return {result}
 """
@@ -68,6 +73,7 @@ class Image:
 class _RowWriter(Writer):
     image: Image
     spent: Sequence[Array]
+    columns: list[str] = field(default_factory=list)
     reads_examples: bool = False
 
     def loaded(self, x: Array, reader: Term | None) -> str:
@@ -84,25 +90,27 @@ class _RowWriter(Writer):
                 self.operands[0], rows = matrix, "operands[0]"
             else:
                 rows = self.passed(matrix)
-            self.statements.append(f"prefetch({rows}, (r + {ROWS_AHEAD}) * n + i, 1)")
+            self.statements.append(f"prefetch({rows}, (r + {ROWS_AT_ONCE}) * n + i, 1)")
             return f"load(viewed({rows}, len({rows}), n)[r], i)"
         columns = jnp.broadcast_to(x, (len(x), *shape[1:lead], *x.shape[lead:]))
         rows = self.passed(columns.reshape(len(x), image.channels))
         self.reads_examples |= len(x) > 1
-        return f"load(viewed({rows}[{'example' if len(x) > 1 else 0}], n), i)"
+        self.columns.append(f"load(viewed({rows}[{'example' if len(x) > 1 else 0}], n), i), ")
+        return f"columns[{len(self.columns) - 1}]"
 
 
 class Entries:
-    """An image or a term, as a `function` for loops to call and the `operands` that it takes.
+    """An image or a term, as the `texts` of two functions for loops, and their `operands`.
 
-    `function(operands, n, example, r, i)` is the vector at column `i` of row `r`, which counts the
-    pixels of the whole batch. `example` is read only if `reads_examples`.
+    `entry(operands, columns(operands, n, example, i), n, r, i)` is the vector at column `i` of row
+    `r`, which counts the pixels of the whole batch. `example` matters only if `reads_examples`.
     """
 
     def __init__(self, x: Term | Array, image: Image, spent: Sequence[Array] = ()) -> None:
         writer = _RowWriter(operands=[None], image=image, spent=spent)
         result = writer.vector(x)
-        self.text = _ENTRY.format(statements="; ".join(writer.statements), result=result)
+        entry = _ENTRY.format(statements="; ".join(writer.statements), result=result)
+        self.texts = _COLUMNS.format(loads="".join(writer.columns)), entry
         self.operands, self.reads_examples = tuple(writer.operands), writer.reads_examples
         self._shape = image.batch * image.pixels, image.channels
 
@@ -115,25 +123,40 @@ class Entries:
 
 
 @cache
-def entry_function(text: str) -> Callable[..., Any]:
+def for_loops(text: str) -> Callable[..., Any]:
     return compiled(function_of(text))
 
 
+@compiled
+def blocks_of(task: Task, rows: int, pixels: int) -> range:
+    """This task's blocks of rows. None spans two examples, of so many `pixels` each."""
+    return range(*share(task, rows // pixels * blocks(pixels, ROWS_AT_ONCE)))
+
+
+@compiled
+def rows_of(block: int, pixels: int) -> tuple[int, range]:
+    """A block's example and its rows."""
+    example, place = divmod(block, blocks(pixels, ROWS_AT_ONCE))
+    first = example * pixels + place * ROWS_AT_ONCE
+    return example, range(first, min(first + ROWS_AT_ONCE, (example + 1) * pixels))
+
+
 @cache
-def _loop_of(text: str) -> Any:
-    entry = entry_function(text)
+def _loop_of(*texts: str) -> Any:
+    columns_of, entry = map(for_loops, texts)
 
     def _entrywise(task: Task, operands: Any, pixels: int) -> None:
         y = operands[0]
         n = y.shape[1]
-        first, last = share(task, len(y))
-        for example in range(first // pixels, (last - 1) // pixels + 1):
-            for r in range(max(first, example * pixels), min(last, (example + 1) * pixels)):
-                for i in range(0, n, LANES):
-                    prefetch(y, (r + ROWS_AHEAD) * n + i, 1)
-                    store(y[r], i, entry(operands, n, example, r, i))
+        for block in blocks_of(task, len(y), pixels):
+            example, rows = rows_of(block, pixels)
+            for i in range(0, n, LANES):
+                columns = columns_of(operands, n, example, i)
+                for r in rows:
+                    prefetch(y, (r + ROWS_AT_ONCE) * n + i, 1)
+                    store(y[r], i, entry(operands, columns, n, r, i))
 
-    _entrywise.__doc__ = text
+    _entrywise.__doc__ = "".join(texts)
     return native()(_entrywise)
 
 
@@ -142,5 +165,5 @@ def computed(term: Term, image: Image, after: Sequence[Array] = ()) -> Array:
     entries, rows = Entries(term, image), image.batch * image.pixels
     operands, tasks = entries.and_result(term.aval.dtype), tasks_for(image.size, rows)
     pixels = image.pixels if entries.reads_examples else rows
-    y = _loop_of(entries.text)(operands, pixels, tasks=tasks, after=as_they_lie(after))
+    y = _loop_of(*entries.texts)(operands, pixels, tasks=tasks, after=as_they_lie(after))
     return image.from_rows(y, term.aval.shape)

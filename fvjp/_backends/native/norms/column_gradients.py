@@ -10,7 +10,13 @@ from typing import Any
 from jax import Array
 
 from fvjp._backends.native.functions import fill
-from fvjp._backends.native.images.entrywise import ROWS_AHEAD, Entries, entry_function
+from fvjp._backends.native.images.entrywise import (
+    ROWS_AT_ONCE,
+    Entries,
+    blocks_of,
+    for_loops,
+    rows_of,
+)
 from fvjp._backends.native.norms.channels import Channels
 from fvjp._backends.native.runtime import (
     LANES,
@@ -23,7 +29,6 @@ from fvjp._backends.native.runtime import (
     load,
     native,
     prefetch,
-    share,
     store,
     tasks_for,
     viewed,
@@ -40,52 +45,60 @@ def _columns(values: Buffer, example: int, n: int, i: int) -> Vector:
 
 
 @compiled
-def _normal(x: Buffer, found: Statistics, example: int, r: int, i: int) -> Vector:
-    n = x.shape[1]
-    prefetch(x, (r + ROWS_AHEAD) * n + i, 1)
-    centred = load(x[r], i) - _columns(found.pivot, example, n, i)
-    return (centred - _columns(found.rest, example, n, i)) * _columns(found.scale, example, n, i)
+def _statistics(found: Statistics, example: int, n: int, i: int) -> tuple[Vector, Vector, Vector]:
+    pivot, rest = _columns(found.pivot, example, n, i), _columns(found.rest, example, n, i)
+    return pivot, rest, _columns(found.scale, example, n, i)
+
+
+@compiled
+def _normal(x: Buffer, r: int, i: int, pivot: Vector, rest: Vector, scale: Vector) -> Vector:
+    prefetch(x, (r + ROWS_AT_ONCE) * x.shape[1] + i, 1)
+    return ((load(x[r], i) - pivot) - rest) * scale
 
 
 @cache
-def _loops_for(text: str) -> tuple[Any, Any]:
-    cotangent = entry_function(text)
+def _loops_for(*texts: str) -> tuple[Any, Any]:
+    columns_of, cotangent = map(for_loops, texts)
 
     def _column_products(task: Task, g: Any, x: Buffer, found: Statistics, parts: Buffer) -> None:
         """Each column's `Σ g·normal` and `Σ g`."""
         example, part = divmod(task.number, parts.shape[1])
-        sums, n = parts[example, part], x.shape[1]
-        first, last = share(task, len(x))
+        sums, n, pixels = parts[example, part], x.shape[1], len(x) // len(parts)
         fill(viewed(sums), 0.0)
-        for start in range(first, last, ROWS_AHEAD):
+        for block in blocks_of(task, len(x), pixels):
+            rows = rows_of(block, pixels)[1]
             for i in range(0, n, LANES):
+                columns = columns_of(g, n, example, i)
+                pivot, rest, scale = _statistics(found, example, n, i)
                 plain = products = floats(0)
-                for r in range(start, min(start + ROWS_AHEAD, last)):
-                    each = cotangent(g, n, example, r, i)
+                for r in rows:
+                    each = cotangent(g, columns, n, r, i)
                     plain += each
-                    products += each * _normal(x, found, example, r, i)
+                    products += each * _normal(x, r, i, pivot, rest, scale)
                 store(sums[0], i, load(sums[0], i) + products)
                 store(sums[1], i, load(sums[1], i) + plain)
 
     def _column_gradient(
-        task: Task, g: Any, x: Buffer, found: Statistics, gain: Buffer, means: Any, pixels: int
+        task: Task, g: Any, x: Buffer, found: Statistics, gains: Buffer, means: Any, pixels: int
     ) -> None:
         dx, n = g[0], x.shape[1]
-        first, last = share(task, len(x))
-        for example in range(first // pixels, (last - 1) // pixels + 1):
-            for r in range(max(first, example * pixels), min(last, (example + 1) * pixels)):
-                for i in range(0, n, LANES):
-                    prefetch(dx, (r + ROWS_AHEAD) * n + i, 1)
-                    pulled = cotangent(g, n, example, r, i) * load(viewed(gain, n), i)
-                    along = _normal(x, found, example, r, i) * _columns(means[0], example, n, i)
-                    rest = (pulled - _columns(means[1], example, n, i)) - along
-                    store(viewed(dx[r], n), i, rest * _columns(found.scale, example, n, i))
+        for block in blocks_of(task, len(x), pixels):
+            example, rows = rows_of(block, pixels)
+            for i in range(0, n, LANES):
+                columns, gain = columns_of(g, n, example, i), load(gains, i)
+                pivot, rest, scale = _statistics(found, example, n, i)
+                along, mean = _columns(means[0], example, n, i), _columns(means[1], example, n, i)
+                for r in rows:
+                    prefetch(dx, (r + ROWS_AT_ONCE) * n + i, 1)
+                    centred = cotangent(g, columns, n, r, i) * gain - mean
+                    normal = _normal(x, r, i, pivot, rest, scale)
+                    store(viewed(dx, len(x), n)[r], i, (centred - normal * along) * scale)
 
-    _column_products.__doc__ = _column_gradient.__doc__ = text
+    _column_products.__doc__ = _column_gradient.__doc__ = "".join(texts)
     shapes = {"x": "rows n", "found": "examples n"}
     return (
         native(**shapes, parts="runs parts two n")(_column_products),
-        native(**shapes, gain="n", means="examples n")(_column_gradient),
+        native(**shapes, gains="n", means="examples n")(_column_gradient),
     )
 
 
@@ -123,7 +136,7 @@ def backward(
 ) -> tuple[Array, Sequence[Array]]:
     image, dtype = channels.image, (g.aval if isinstance(g, Term) else g).dtype
     entries = Entries(g, image, [y for y in spent if y.dtype == dtype])
-    products, gradient = _loops_for(entries.text)
+    products, gradient = _loops_for(*entries.texts)
     rows, n = image.as_rows(x), image.channels
     found = Statistics(*(channels.per_column(each)[:, 0] for each in found))
     examples = len(found.scale)

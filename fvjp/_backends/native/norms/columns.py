@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from fvjp._backends.native.functions import fill
-from fvjp._backends.native.images.entrywise import ROWS_AHEAD
+from fvjp._backends.native.images.entrywise import ROWS_AT_ONCE
 from fvjp._backends.native.norms.channels import Channels
 from fvjp._backends.native.norms.moments import record, statistics_for
 from fvjp._backends.native.runtime import (
@@ -36,11 +36,11 @@ def _column_moments(task: Task, x: Buffer, parts: Buffer) -> None:
     rows, found = x[example], as_doubles(parts[example, part])
     first, last = share(Task(part, parts.shape[1]), len(rows))
     fill(viewed(found), 0.0)
-    for start in range(first, last, ROWS_AHEAD):
+    for start in range(first, last, ROWS_AT_ONCE):
         for i in range(0, rows.shape[1], LANES):
             origin, sums, squares = doubles(load(rows[0], i)), load(found[0], i), load(found[1], i)
-            for r in range(start, min(start + ROWS_AHEAD, last)):
-                prefetch(rows, (r + ROWS_AHEAD) * rows.shape[1] + i, 1)
+            for r in range(start, min(start + ROWS_AT_ONCE, last)):
+                prefetch(rows, (r + ROWS_AT_ONCE) * rows.shape[1] + i, 1)
                 deviation = doubles(load(rows[r], i)) - origin
                 sums += deviation
                 squares += deviation * deviation
