@@ -11,7 +11,6 @@ from fvjp._core.dims import (
     canonical_dims,
     per_dim,
     reduced_dims,
-    sum_to,
 )
 from fvjp._core.dtypes import (
     DEFAULT_FLOAT,
@@ -48,3 +47,4 @@ from fvjp._core.parameters import require_between
 from fvjp._core.registry import OPS, Variants, named_result, op
 from fvjp._core.rule import Rule, merge_batch_dims, rule
 from fvjp._core.staging import staged
+from fvjp._core.summing import sum_to, summed

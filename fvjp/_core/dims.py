@@ -54,10 +54,3 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(
         size in (1, wanted) for size, wanted in zip(reversed(shape), reversed(target))
     )
-
-
-def sum_to(x: Array, shape: Shape) -> Array:
-    """Undo a broadcast from `shape`: sum over the added and the stretched dims."""
-    added = x.ndim - len(shape)
-    stretched = [added + i for i, size in enumerate(shape) if size != x.shape[added + i]]
-    return x.sum((*range(added), *stretched)).reshape(shape) if x.shape != shape else x

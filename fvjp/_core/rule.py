@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fvjp._core.application import Application, Pair
-from fvjp._core.dims import Shape, broadcasts_to, sum_to
+from fvjp._core.dims import Shape, broadcasts_to
 from fvjp._core.dtypes import (
     complex_dtype,
     free_promotion,
@@ -22,6 +22,7 @@ from fvjp._core.dtypes import (
 )
 from fvjp._core.parameters import Parameter
 from fvjp._core.staging import Staged, compiled
+from fvjp._core.summing import sum_to
 from fvjp._core.watching import watcher
 from fvjp._jax import (
     BatchDims,

@@ -62,6 +62,8 @@ CASES = [
     Sample("amax", normal(5, 37, 3), (0, 1)),
     Sample("amin", normal(5, 37), 1),
     Sample("mean", normal(5, 37), 1),
+    Sample("sum", normal(3, 11, 1, 5, 19), (1, 3)),
+    Sample("mul", normal(3, 7, 2101), normal(7, 2101)),
     Sample("std", normal(5, 37), 1),
     Sample("vector_norm", normal(5, 37), dim=0),
     Sample("cdist", normal(2, 5, 7), normal(3, 7)),

@@ -112,6 +112,14 @@ def norms(draw):
 
 
 @st.composite
+def sums(draw):
+    shape = draw(st.permutations([draw(BATCH), draw(FEW), draw(EDGES), draw(EDGES | LONG)]))
+    dims = tuple(draw(st.sets(st.integers(0, 3), min_size=1)))
+    # Of one sign, since a sum that cancels would be judged against what is left of it.
+    return Sample("sum", between(0.5, 1, *shape), dims)
+
+
+@st.composite
 def systems(draw):
     batch, n = draw(BATCH), draw(EDGES)
     return Sample("linalg.solve", pivoted(batch, n, n), normal(batch, n, draw(EDGES)))
@@ -210,6 +218,7 @@ def as_if_large():
         pools,
         resampling,
         norms,
+        sums,
         systems,
         rows,
         attention,

@@ -65,18 +65,15 @@ Quick = Callable[..., tuple[Array, Callable[[], Any]]]
 def shortcut(
     kernel: Kernel[Any, Any],
     otherwise: Callable[..., Any] | None = None,
-    around: Callable[[Any], Any] = lambda body: body,
 ) -> Callable[[Quick], Quick]:
     """Give `kernel` a body that takes a cheaper formula wherever that is as good.
 
     The decorated function returns a mask of where its formula holds, and a function that finishes
     the work. If the mask is false anywhere, the call goes to `otherwise`, by default the formula.
-    `around` decorates the body that this makes.
     """
 
     def register(quick: Quick) -> Quick:
         @kernel.implement("cpu", min_size=_SHORTCUT_SIZE, shards=True)
-        @around
         def _(*args: Any, **static: Any) -> Any:
             holds, finish = quick(*args, **static)
             careful = partial(otherwise or kernel.formula, *args, **static)

@@ -31,7 +31,7 @@ _MODULES = {
     "softmax": "softmax_forward softmax_backward log_softmax_forward log_softmax_backward "
     "split_logsumexp cross_entropy_forward cross_entropy_backward",
     "sorting": "stable_order",
-    "sums": "sum_of_rows sum_of_channels scaled_gradient",
+    "sums": "sum_of_rows scaled_gradient",
 }
 _ON_INTEGERS = ("random", "sorting")
 

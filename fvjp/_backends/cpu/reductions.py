@@ -1,19 +1,25 @@
 """Reductions in fewer passes, where the data needs no guard against overflow."""
 
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
 
 from fvjp._backends.cpu.fusion import shortcut, unshared
-from fvjp._core import Shape, is_floating
+from fvjp._backends.cpu.native import are_native, loops_in
+from fvjp._core import Shape, is_floating, summed
 from fvjp._core.kernel import shapes_channels_last
-from fvjp._jax import channels_last
+from fvjp._jax import channels_first, channels_last
 from fvjp._ops.reductions.distances import cdist_backward
 from fvjp._ops.reductions.extrema import extreme_backward
 from fvjp._ops.reductions.moments import Moments, scaled_moments
 from fvjp._ops.reductions.reducing import count, extreme
 from fvjp._ops.reductions.sums import average
+
+_LEAST_SUMMED = 1 << 16
+_FEWEST_COLUMNS = 8
+"""Entries after the summed dims. With fewer, a loop's vectors would be mostly empty."""
 
 _MEAN_IN_SPREADS = 8
 """A mean up to this many standard deviations costs as many roundings, and needs no correction."""
@@ -34,21 +40,32 @@ def _(g: Array, x: Array, y: Array, winners: Array) -> Array:
     return extreme_backward.formula(g, x, *unshared("gradient", y, winners))
 
 
-def _as_images_lie(body: Callable[..., Array]) -> Callable[..., Array]:
-    """For a reduction of whole images, which XLA would first turn back to PyTorch's layout."""
+@summed.implement("cpu", when=lambda x, **_: are_native(x), min_size=_LEAST_SUMMED)
+def _(x: Array, *, dims: Shape) -> Array:
+    """As the array lies. XLA takes up to 30 times too long over a short dim that is not last."""
+    if x.shape not in shapes_channels_last():
+        return _summed_as_it_is(x, dims)
+    order = 0, *range(2, x.ndim), 1
+    moved = tuple(map(order.index, dims))
+    return channels_first(
+        jnp.expand_dims(_summed_as_it_is(channels_last(x), moved), moved)
+    ).squeeze(dims)
 
-    def reduction(x: Array, *, dims: Shape) -> Array:
-        if x.shape in shapes_channels_last() and dims == tuple(range(2, x.ndim)):
-            return body(channels_last(x), dims=tuple(range(1, x.ndim - 1)))
-        return body(x, dims=dims)
 
-    return reduction
+def _summed_as_it_is(x: Array, dims: Shape) -> Array:
+    long = [dim for dim in dims if x.shape[dim] > 1]
+    start, stop = min(long, default=0), max(long, default=x.ndim) + 1
+    rows, columns = math.prod(x.shape[start:stop]), math.prod(x.shape[stop:])
+    if rows == count(x, dims) and columns >= _FEWEST_COLUMNS and (loops := loops_in("sums")):
+        kept = [size for dim, size in enumerate(x.shape) if dim not in dims]
+        return loops.column_sums(x.reshape(-1, rows, columns)).reshape(kept)
+    return summed.formula(x, dims=dims)
 
 
-@shortcut(average, around=_as_images_lie)
+@shortcut(average)
 def _average_directly(x: Array, *, dims: Shape) -> tuple[Array, Callable[[], Array]]:
-    direct = x.sum(dims) / count(x, dims)
-    return jnp.isfinite(direct), lambda: direct
+    direct = summed(x, dims=dims) / count(x, dims)
+    return jnp.isfinite(direct), lambda: direct.astype(x.dtype)
 
 
 @shortcut(scaled_moments)

@@ -1,18 +1,20 @@
-"""Sums over the first dim, and a scaling that takes no new memory."""
-
-from typing import Any
+"""Sums over a dim that is not the last, and a scaling that takes no new memory."""
 
 import numpy as np
 from jax import Array
 
 from fvjp._backends.native.functions import fill
+from fvjp._backends.native.multiplying import ceiling, rounded_up
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
     Overwritten,
     Result,
+    Scratch,
     Task,
+    as_doubles,
     blocks,
+    doubles,
     floats,
     load,
     native,
@@ -21,11 +23,14 @@ from fvjp._backends.native.runtime import (
     tasks_for,
 )
 from fvjp._core import DType
-from fvjp._core.kernel import shapes_channels_last
-from fvjp._jax import channels_last
 
 MOST_PARTS = 16
 """That rows are cut into, where each part leaves sums for every column."""
+
+_ROWS_AT_ONCE = 8
+"""That are summed in float32. The rest of the sum is in float64, so errors do not pile up."""
+_COLUMNS_AT_ONCE = 2048
+"""Their sums stay in the first cache."""
 
 
 @native(parts="parts n", sums="n")
@@ -46,26 +51,38 @@ def added_up(parts: Array, dtype: DType) -> Array:
     return _add_up(flat, sums, tasks=tasks).reshape(parts.shape[1:])
 
 
-@native(g="rows n", parts="tasks n")
-def _sum_rows(task: Task, g: Buffer, parts: Buffer) -> None:
-    sums, (first, last) = parts[task.number], share(task, len(g))
-    fill(sums, 0.0)
-    for start in range(first, last, 8):
-        for i in range(0, len(sums), LANES):
-            run = floats(0)
-            for r in range(start, min(start + 8, last)):
-                run += load(g[r], i)
-            store(sums, i, load(sums, i) + run)
+@native(x="matrices rows n", parts="parts matrices n")
+def _sum_columns(task: Task, x: Buffer, parts: Buffer, room: Buffer, width: int) -> None:
+    (matrices, rows, n), sums = x.shape, as_doubles(room)
+    for number in range(*share(task, len(parts) * matrices * blocks(n, width))):
+        rest, block = divmod(number, blocks(n, width))
+        matrix, part = divmod(rest, len(parts))
+        first, last = share(Task(part, len(parts)), rows)
+        left, right = block * width, min((block + 1) * width, n)
+        fill(sums, 0.0)
+        for start in range(first, last, _ROWS_AT_ONCE):
+            for i in range(left, right, LANES):
+                run = floats(0)
+                for r in range(start, min(start + _ROWS_AT_ONCE, last)):
+                    run += load(x[matrix, r], i)
+                store(sums, i - left, load(sums, i - left) + doubles(run))
+        for i in range(left, right, LANES):
+            store(parts[part, matrix], i, floats(load(sums, i - left)))
+
+
+def column_sums(x: Array) -> Array:
+    """From `[matrices, rows, n]` to `[matrices, n]`, in float32."""
+    matrices, rows, n = x.shape
+    width = min(rounded_up(n, LANES), _COLUMNS_AT_ONCE)
+    strips = matrices * ceiling(n, width)
+    count = tasks_for(x.size // strips, rows, MOST_PARTS // strips)
+    parts, room = Result((count, matrices, n)), Scratch((2 * width,), np.uint32)
+    tasks = tasks_for(x.size, count * strips)
+    return added_up(_sum_columns(x, parts, room, width, tasks=tasks), np.float32)
 
 
 def sum_of_rows(g: Array) -> Array:
-    rows = g.reshape(-1, g.shape[-1])
-    tasks = tasks_for(g.size, len(rows), MOST_PARTS)
-    return added_up(_sum_rows(rows, Result((tasks, g.shape[-1])), tasks=tasks), np.float32)
-
-
-def sum_of_channels(g: Array) -> Any:
-    return sum_of_rows(channels_last(g)) if g.shape in shapes_channels_last() else NotImplemented
+    return column_sums(g.reshape(1, -1, g.shape[-1]))[0]
 
 
 @native(x="n", factor="one")

@@ -16,6 +16,7 @@ from fvjp._core import (
     require_floating,
     require_inexact,
     rule,
+    summed,
     wide,
     widened,
 )
@@ -30,9 +31,9 @@ from fvjp._ops.reductions.reducing import (
 )
 
 
-@rule
+@rule(widen=False)
 def _sum(x: Array, *, dims: Shape) -> Array:
-    return x.sum(dims, dtype=x.dtype)
+    return summed(x, dims=dims).astype(x.dtype)
 
 
 @_sum.backward
@@ -52,7 +53,7 @@ def sum(
     return kept(_sum(accumulable(input, dtype), dims=dims), input, dims, keepdim)
 
 
-@kernel
+@kernel(widen=True)
 def average(x: Array, *, dims: Shape) -> Array:
     size = count(x, dims)
     direct = x.sum(dims) / size
@@ -63,14 +64,14 @@ def average(x: Array, *, dims: Shape) -> Array:
     )
 
 
-@rule
+@rule(widen=False)
 def _mean(x: Array, *, dims: Shape) -> Array:
     return average(x, dims=dims) if x.size else x.sum(dims) * jnp.nan
 
 
 @_mean.backward
 def _(g: Array, y: Array, x: Array, *, dims: Shape) -> Array:
-    return jnp.broadcast_to(with_dims_kept(g, x, dims) / count(x, dims), x.shape)
+    return jnp.broadcast_to(with_dims_kept(wide(g), x, dims) / count(x, dims), x.shape)
 
 
 @op(complex=True)

@@ -8,7 +8,7 @@ from jax import Array
 
 from fvjp._core import (
     kernel,
-    widened,
+    summed,
 )
 from fvjp._jax import convolve
 from fvjp._ops.spatial.windows import Window, kernels
@@ -58,7 +58,6 @@ def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Array
     return jax.vjp(partial(correlate.formula, x, window=window, groups=groups), w)[1](g)[0]
 
 
-@kernel
 def sum_of_channels(g: Array) -> Array:
     """Each channel's sum, in at least float32: the gradient of a bias."""
-    return g.sum((0, *range(2, g.ndim)), dtype=widened(g.dtype))
+    return summed(g, dims=(0, *range(2, g.ndim)))
