@@ -55,9 +55,8 @@ def windows(draw, rank):
 def convolutions(draw):
     rank = draw(FEW)
     sizes, kernels, strides, paddings, dilations = draw(windows(rank))
-    ins, outs, groups = draw(
-        st.tuples(EDGES, EDGES, FEW) | st.tuples(st.just(1), st.just(1), EDGES)
-    )
+    size = st.just(draw(st.sampled_from([1, 1, 2, 4, 8])))
+    ins, outs, groups = draw(st.tuples(EDGES, EDGES, FEW) | st.tuples(size, size, EDGES))
     x, w = normal(draw(BATCH), groups * ins, *sizes), normal(groups * outs, ins, *kernels)
     return Sample(f"conv{rank}d", x, w, None, strides, paddings, dilations, groups)
 

@@ -149,10 +149,6 @@ def _is_pointwise(window: Window, groups: int) -> bool:
     )
 
 
-def _is_depthwise(w_shape: Shape, groups: int) -> bool:
-    return w_shape[:2] == (groups, 1) and groups > 1
-
-
 def _is_alone(*shapes: Shape) -> bool:
     """Whether these are the images of a program's first convolution, as in an eager call.
 
@@ -197,8 +193,8 @@ def correlate(x: Array, w: Array, *, window: Window, groups: int) -> Any:
     if not is_addressable(len(x), window):
         return NotImplemented
     shape = len(x), len(w), *counts(window)
-    if _is_depthwise(w.shape, groups):
-        return depthwise.apply(x, w, sweep_of(window), shape)
+    if depthwise.takes(w.shape, groups):
+        return depthwise.apply(x, w, sweep_of(window), shape, False)
     if _is_pointwise(window, groups):
         return _mix_channels(x, w, False, shape)
     is_alone = _is_alone(x.shape, shape)
@@ -232,8 +228,8 @@ def correlate_transposed(
     if not is_addressable(len(g), window):
         return NotImplemented
     shape = len(g), groups * w.shape[1], *sizes(window)
-    if _is_depthwise(w.shape, groups):
-        return depthwise.apply(g, w, sweep_of(window, True), shape)
+    if depthwise.takes(w.shape, groups):
+        return depthwise.apply(g, w, sweep_of(window, True), shape, True)
     if _is_pointwise(window, groups):
         return _mix_channels(g, w, True, shape)
     is_alone = _is_alone(g.shape, shape)
@@ -251,8 +247,8 @@ def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Any:
     if not is_addressable(len(x), window):
         return NotImplemented
     shape = g.shape[1], x.shape[1] // groups, *kernels(window)
-    if _is_depthwise(shape, groups):
-        dw = depthwise.filter_gradient(x, g, sweep_of(window))
+    if depthwise.takes(shape, groups):
+        dw = depthwise.filter_gradient(x, g, sweep_of(window), shape[1])
     elif not _is_pointwise(window, groups):
         is_alone = _is_alone(x.shape, g.shape)
         operands = _pixels(x, is_alone), _pixels(g, is_alone), window

@@ -1,4 +1,4 @@
-"""Convolutions in which each channel has one filter, in the layout that the images have."""
+"""Convolutions in which a channel reads only itself or its small group, in the images' layout."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ from jax import Array
 from fvjp._backends.native.functions import fill
 from fvjp._backends.native.images.patches import (
     AT_ONCE,
+    GROUP_SIZES,
     Patches,
     add_gradient,
     patches_of,
@@ -94,29 +95,44 @@ def _pixels(x: Array, sizes: Triple) -> Array:
 
 
 def _tasks(x: Array, patches: Patches) -> int:
-    return tasks_for(4 * x.size, len(x) * math.prod(patches.across))
+    return tasks_for(4 * patches.turns * x.size, len(x) * math.prod(patches.across))
 
 
-def apply(x: Array, w: Array, sweep: Sweep, shape: Shape) -> Array:
+def takes(w_shape: Shape, groups: int) -> bool:
+    outputs, size = w_shape[:2]
+    return groups > 1 and outputs == groups * size and size in GROUP_SIZES
+
+
+def _by_turns(w: Array) -> Array:
+    """`[groups, target, source, taps]` to `[groups, turn, source, taps]`, or back."""
+    size = w.shape[1]
+    turn, source = np.indices((size, size))
+    return w if size == 1 else w[:, turn ^ source, source]
+
+
+def apply(x: Array, w: Array, sweep: Sweep, shape: Shape, is_transposed: bool) -> Array:
     """The result has this `shape`."""
-    patches, weights = patches_of(sweep), w.reshape(len(w), -1).T
+    channels, size = w.shape[:2]
+    w = w.reshape(channels // size, size, size, -1)
+    weights = _by_turns(w.swapaxes(1, 2) if is_transposed else w).transpose(1, 3, 0, 2)
+    patches, weights = patches_of(sweep, size), weights.reshape(-1, channels)
     line = Scratch((patches.positions[2] + AT_ONCE, LANES))
     how = _how(sweep, patches, Scratch((len(weights), LANES)), line)
     if are_planes(x.shape, shape):
         y = Result((*shape[:2], math.prod(shape[2:])), x.dtype)
         rooms, tasks = rooms_for(x.shape, shape)
         return _apply_to_planes(flat_planes(x), weights, y, how, rooms, tasks=tasks).reshape(shape)
-    y, tasks = Result((len(x), *sweep.target, len(w)), x.dtype), _tasks(x, patches)
+    y, tasks = Result((len(x), *sweep.target, channels), x.dtype), _tasks(x, patches)
     return from_pixels(_apply(_pixels(x, sweep.source), weights, y, how, tasks=tasks), shape)
 
 
-def filter_gradient(x: Array, g: Array, sweep: Sweep) -> Array:
-    """`[channels, taps]`."""
-    patches, (rooms, tasks) = patches_of(sweep), rooms_for(x.shape, g.shape)
+def filter_gradient(x: Array, g: Array, sweep: Sweep, size: int) -> Array:
+    """`[groups, outputs, channels, taps]`, for groups of this `size`."""
+    patches, (rooms, tasks) = patches_of(sweep, size), rooms_for(x.shape, g.shape)
     positions, in_planes = math.prod(patches.positions), are_planes(x.shape, g.shape)
     how = _how(sweep, patches, Scratch((positions, LANES)), Scratch((positions,), np.int32))
     tasks = min(tasks if in_planes else _tasks(x, patches), MOST_PARTS)
-    parts = Result((tasks, sweep.taps.shape[2], x.shape[1]))
+    parts = Result((tasks, size * sweep.taps.shape[2], x.shape[1]))
     if in_planes:
         found = _filter_gradient_of_planes(
             *map(flat_planes, (x, g)), parts, how, rooms, tasks=tasks
@@ -124,4 +140,5 @@ def filter_gradient(x: Array, g: Array, sweep: Sweep) -> Array:
     else:
         images = _pixels(x, sweep.source), _pixels(g, sweep.target)
         found = _filter_gradient(*images, parts, how, tasks=tasks)
-    return added_up(found, g.dtype).T
+    dw = added_up(found, g.dtype).reshape(size, -1, x.shape[1] // size, size)
+    return _by_turns(dw.transpose(2, 0, 3, 1))

@@ -2,6 +2,9 @@
 
 A task copies a patch of one image, `LANES` channels at a time, into a padded plane of float32
 vectors. There each tap is a fixed offset, and no read needs a check.
+
+Small groups take one such sum for each `turn` below their size, in which channel `c` of the source
+meets channel `c ^ turn` of the target. So they too fill every lane.
 """
 
 import math
@@ -15,7 +18,9 @@ from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
     Task,
+    Vector,
     compiled,
+    exchanged,
     floats,
     load,
     share,
@@ -30,6 +35,9 @@ AT_ONCE = 8
 """Positions that share each load of a weight. Their sums hide the latency of a multiplication."""
 
 
+GROUP_SIZES = 1, 2, 4, 8
+
+
 class Patches(NamedTuple):
     """A patch has these many positions along each dim. Its plane begins at the lowest offsets."""
 
@@ -37,9 +45,11 @@ class Patches(NamedTuple):
     across: Triple
     plane: Triple
     lowest: Triple
+    turns: int
+    """The channels of a group: one of `GROUP_SIZES`."""
 
 
-def patches_of(sweep: Sweep) -> Patches:
+def patches_of(sweep: Sweep, turns: int) -> Patches:
     lengths = [-(-size // stride) for size, stride in zip(sweep.target, sweep.strides)]
     positions, room = list(lengths), max(_PATCH // math.prod(sweep.steps), AT_ONCE)
     for dim, most in (2, 64 if lengths[1] > 1 else room), (1, room), (0, room):
@@ -51,7 +61,7 @@ def patches_of(sweep: Sweep) -> Patches:
         (n - 1) * step + high - low + 1
         for n, step, low, high in zip(reach, sweep.steps, *sweep.reach)
     ]
-    return Patches(*map(tuple, (positions, across, plane, sweep.reach[0])))  # type: ignore[arg-type]
+    return Patches(*map(tuple, (positions, across, plane, sweep.reach[0])), turns)  # type: ignore[arg-type]
 
 
 @compiled
@@ -98,10 +108,23 @@ def _find_offsets(sweep: Sweep, patches: Patches, offsets: Buffer) -> None:
 
 
 @compiled
+def _turned(x: Vector, turn: int) -> Vector:
+    x = exchanged(x, 1) if turn & 1 else x
+    x = exchanged(x, 2) if turn & 2 else x
+    return exchanged(x, 4) if turn & 4 else x
+
+
+@compiled
 def _weigh(
-    plane: Buffer, step: int, offsets: Buffer, places: Buffer, weights: Buffer, found: Buffer
+    plane: Buffer,
+    step: int,
+    offsets: Buffer,
+    places: Buffer,
+    weights: Buffer,
+    turn: int,
+    found: Buffer,
 ) -> None:
-    """`AT_ONCE` neighbouring positions' sums."""
+    """`AT_ONCE` neighbouring positions' sums, added to those of the earlier turns."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = floats(0)
     for t in range(len(offsets)):
         weight, reads = load(weights[places[t]], 0), plane[offsets[t] :]
@@ -113,8 +136,13 @@ def _weigh(
         s5 += weight * load(reads[5 * step], 0)
         s6 += weight * load(reads[6 * step], 0)
         s7 += weight * load(reads[7 * step], 0)
-    for i, each in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-        store(found[i], 0, each)
+    sums = s0, s1, s2, s3, s4, s5, s6, s7
+    if turn == 0:
+        for i, each in enumerate(sums):
+            store(found[i], 0, each)
+    else:
+        for i, each in enumerate(sums):
+            store(found[i], 0, load(found[i], 0) + _turned(each, turn))
 
 
 @compiled
@@ -137,6 +165,7 @@ def weigh_images(
     )
     (_, height, width), (step_z, step_y, step_x) = patches.plane, sweep.steps
     _find_offsets(sweep, patches, offsets)
+    each_turn = len(w) // patches.turns
     count = len(x) * patches.across[0] * patches.across[1] * patches.across[2]
     for number in range(*share(task, count)):
         image, corner = _corner(number, patches)
@@ -151,8 +180,12 @@ def weigh_images(
                 for a in range(min(patches.positions[0], lengths[0] - corner[0])):
                     for b in range(min(patches.positions[1], lengths[1] - corner[1])):
                         reads = plane[(a * step_z * height + b * step_y) * width :]
-                        for i in range(0, length, AT_ONCE):
-                            _weigh(reads[i * step_x :], step_x, taps, places, weights, line[i:])
+                        for turn in range(patches.turns):
+                            own = weights[turn * each_turn :]
+                            for i in range(0, length, AT_ONCE):
+                                _weigh(
+                                    reads[i * step_x :], step_x, taps, places, own, turn, line[i:]
+                                )
                         z = (corner[0] + a) * sweep.strides[0] + starts[0]
                         row = y[image, z, (corner[1] + b) * sweep.strides[1] + starts[1]]
                         for i in range(length):
@@ -161,6 +194,29 @@ def weigh_images(
                                 channel,
                                 load(line[i], 0),
                             )
+
+
+@compiled
+def _add_products(
+    plane: Buffer, taps: Buffer, cotangents: Buffer, places: Buffer, dw: Buffer, channel: int
+) -> None:
+    """Several taps at a time share each load of a cotangent. The last are repeated to fill up."""
+    last = len(taps) - 1
+    for t in range(0, len(taps), 5):
+        p0, p1 = plane[taps[t] :], plane[taps[min(t + 1, last)] :]
+        p2, p3 = plane[taps[min(t + 2, last)] :], plane[taps[min(t + 3, last)] :]
+        p4 = plane[taps[min(t + 4, last)] :]
+        s0 = s1 = s2 = s3 = s4 = floats(0)
+        for i in range(len(places)):
+            each, place = load(cotangents[i], 0), places[i]
+            s0 += each * load(p0[place], 0)
+            s1 += each * load(p1[place], 0)
+            s2 += each * load(p2[place], 0)
+            s3 += each * load(p3[place], 0)
+            s4 += each * load(p4[place], 0)
+        for tap, each in enumerate((s0, s1, s2, s3, s4), t):
+            if tap <= last:
+                store(dw[tap], channel, load(dw[tap], channel) + each)
 
 
 @compiled
@@ -194,23 +250,9 @@ def add_gradient(
                         store(cotangents[count], 0, load(row[i], channel))
                         places[count] = (a * step_z * height + b * step_y) * width + i * step_x
                         count += 1
-            # Several taps at a time share each load of `g`. The last are repeated to fill up.
-            for t in range(0, len(taps), 5):
-                last = len(taps) - 1
-                p0, p1, p2 = (
-                    plane[taps[t] :],
-                    plane[taps[min(t + 1, last)] :],
-                    plane[taps[min(t + 2, last)] :],
-                )
-                p3, p4 = plane[taps[min(t + 3, last)] :], plane[taps[min(t + 4, last)] :]
-                s0 = s1 = s2 = s3 = s4 = floats(0)
-                for i in range(count):
-                    each, place = load(cotangents[i], 0), places[i]
-                    s0 += each * load(p0[place], 0)
-                    s1 += each * load(p1[place], 0)
-                    s2 += each * load(p2[place], 0)
-                    s3 += each * load(p3[place], 0)
-                    s4 += each * load(p4[place], 0)
-                for tap, each in enumerate((s0, s1, s2, s3, s4), t):
-                    if tap <= last:
-                        store(dw[tap], first + channel, load(dw[tap], first + channel) + each)
+            for turn in range(patches.turns):
+                # With the last turn undone.
+                for i in range(count if turn else 0):
+                    store(cotangents[i], 0, _turned(load(cotangents[i], 0), turn ^ (turn - 1)))
+                own = dw[turn * len(taps) :]
+                _add_products(plane, taps, cotangents, places[:count], own, first + channel)

@@ -29,6 +29,7 @@ from fvjp._backends.native.runtime.tiles import (
 )
 from fvjp._backends.native.runtime.vectors import (
     doubles,
+    exchanged,
     floats,
     highest,
     integers,

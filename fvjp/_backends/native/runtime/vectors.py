@@ -192,12 +192,23 @@ def lanes() -> Any:
     return INTEGERS, lambda code: _lane_numbers()
 
 
+def _exchanged(code: Code, x: Any, step: int) -> Any:
+    return code.shuffle_vector(x, x, ir.VectorType(I32, LANES)([i ^ step for i in range(LANES)]))
+
+
+@primitive
+def exchanged(kind: VectorType, step: Any) -> Any:
+    """`exchanged(x, step)`: lane `i` gets lane `i ^ step`, for a constant `step`."""
+    if not isinstance(step, types.IntegerLiteral):
+        return None
+    return kind, lambda code, x, _: _exchanged(code, x, step.literal_value)
+
+
 def _across(combine: Callable[[Code, Any, Any], Any], doc: str) -> Any:
     def reduction(kind: VectorType) -> Any:
         def emit(code: Code, x: Any) -> Any:
             for step in (8, 4, 2, 1):
-                partners = ir.VectorType(I32, LANES)([lane ^ step for lane in range(LANES)])
-                x = combine(code, x, code.shuffle_vector(x, x, partners))
+                x = combine(code, x, _exchanged(code, x, step))
             return code.extract_element(x, I32(0))
 
         return kind.number, emit
