@@ -44,6 +44,8 @@ from fvjp._backends.native.sums import MOST_PARTS, added_up
 from fvjp._core import Shape
 from fvjp._jax import channels_last
 
+_CACHED_BYTES = 8 << 20
+
 
 @compiled
 def _as_images(pixels: Buffer, sizes: Triple) -> Buffer:
@@ -90,6 +92,11 @@ def _how(sweep: Sweep, patches: Patches, *more: Scratch) -> tuple[Sweep, Patches
     return sweep, patches, (offsets, Scratch((math.prod(patches.plane), LANES)), *more)
 
 
+def _patches(sweep: Sweep, size: int, x: Array, other: Shape) -> Patches:
+    is_large = (x.size + math.prod(other)) * x.dtype.itemsize > _CACHED_BYTES
+    return patches_of(sweep, size, is_large and not are_planes(x.shape, other))
+
+
 def _pixels(x: Array, sizes: Triple) -> Array:
     return channels_last(x).reshape(len(x), *sizes, -1)
 
@@ -115,7 +122,7 @@ def apply(x: Array, w: Array, sweep: Sweep, shape: Shape, is_transposed: bool) -
     channels, size = w.shape[:2]
     w = w.reshape(channels // size, size, size, -1)
     weights = _by_turns(w.swapaxes(1, 2) if is_transposed else w).transpose(1, 3, 0, 2)
-    patches, weights = patches_of(sweep, size), weights.reshape(-1, channels)
+    patches, weights = _patches(sweep, size, x, shape), weights.reshape(-1, channels)
     line = Scratch((patches.positions[2] + AT_ONCE, LANES))
     how = _how(sweep, patches, Scratch((len(weights), LANES)), line)
     if are_planes(x.shape, shape):
@@ -128,7 +135,7 @@ def apply(x: Array, w: Array, sweep: Sweep, shape: Shape, is_transposed: bool) -
 
 def filter_gradient(x: Array, g: Array, sweep: Sweep, size: int) -> Array:
     """`[groups, outputs, channels, taps]`, for groups of this `size`."""
-    patches, (rooms, tasks) = patches_of(sweep, size), rooms_for(x.shape, g.shape)
+    patches, (rooms, tasks) = _patches(sweep, size, x, g.shape), rooms_for(x.shape, g.shape)
     positions, in_planes = math.prod(patches.positions), are_planes(x.shape, g.shape)
     how = _how(sweep, patches, Scratch((positions, LANES)), Scratch((positions,), np.int32))
     tasks = min(tasks if in_planes else _tasks(x, patches), MOST_PARTS)

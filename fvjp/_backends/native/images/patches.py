@@ -19,10 +19,12 @@ from fvjp._backends.native.runtime import (
     Buffer,
     Task,
     Vector,
+    blocks,
     compiled,
     exchanged,
     floats,
     load,
+    prefetch,
     share,
     store,
     viewed,
@@ -34,6 +36,9 @@ _PATCH = 448
 AT_ONCE = 8
 """Positions that share each load of a weight. Their sums hide the latency of a multiplication."""
 
+
+_RUN = 64
+"""Positions of a gradient between two rounds of fetching."""
 
 GROUP_SIZES = 1, 2, 4, 8
 
@@ -47,9 +52,11 @@ class Patches(NamedTuple):
     lowest: Triple
     turns: int
     """The channels of a group: one of `GROUP_SIZES`."""
+    fetches: bool
+    """Whether the images are too large to be in a cache, so that they are fetched ahead."""
 
 
-def patches_of(sweep: Sweep, turns: int) -> Patches:
+def patches_of(sweep: Sweep, turns: int, fetches: bool) -> Patches:
     lengths = [-(-size // stride) for size, stride in zip(sweep.target, sweep.strides)]
     positions, room = list(lengths), max(_PATCH // math.prod(sweep.steps), AT_ONCE)
     for dim, most in (2, 64 if lengths[1] > 1 else room), (1, room), (0, room):
@@ -61,7 +68,7 @@ def patches_of(sweep: Sweep, turns: int) -> Patches:
         (n - 1) * step + high - low + 1
         for n, step, low, high in zip(reach, sweep.steps, *sweep.reach)
     ]
-    return Patches(*map(tuple, (positions, across, plane, sweep.reach[0])), turns)  # type: ignore[arg-type]
+    return Patches(*map(tuple, (positions, across, plane, sweep.reach[0])), turns, fetches)  # type: ignore[arg-type]
 
 
 @compiled
@@ -93,6 +100,28 @@ def _fill_plane(
             for x in range(stop, width):
                 store(plane[at + x], 0, 0.0)
             at += width
+
+
+@compiled
+def _step_after(number: int, channel: int, channels: int, patches: Patches) -> Any:
+    """The image, the corner and the channel that a task goes on with."""
+    is_last = channel + LANES >= channels
+    image, corner = _corner(number + is_last, patches)
+    return image, corner, 0 if is_last else channel + LANES
+
+
+@compiled
+def _fetch(
+    part: Task, images: Buffer, step: Any, scale: Triple, lowest: Triple, box: Triple
+) -> None:
+    """Has a part of that step's pixels fetched. No processor foresees their jumps."""
+    (image, corner, channel), (_, depth, height, width, channels) = step, images.shape
+    for line in range(*share(part, box[0] * box[1])):
+        a, b = divmod(line, box[1])
+        z, y = corner[0] * scale[0] + lowest[0] + a, corner[1] * scale[1] + lowest[1] + b
+        first = ((image * depth + z) * height + y) * width + corner[2] * scale[2] + lowest[2]
+        for pixel in range(first, first + box[2]):
+            prefetch(images, pixel * channels + channel, 1)
 
 
 @compiled
@@ -165,12 +194,15 @@ def weigh_images(
     )
     (_, height, width), (step_z, step_y, step_x) = patches.plane, sweep.steps
     _find_offsets(sweep, patches, offsets)
+    deep, high, wide = patches.positions
+    written = deep * sweep.strides[0], high * sweep.strides[1], wide * sweep.strides[2]
     each_turn = len(w) // patches.turns
     count = len(x) * patches.across[0] * patches.across[1] * patches.across[2]
     for number in range(*share(task, count)):
         image, corner = _corner(number, patches)
         for channel in range(0, min(x.shape[4], w.shape[1] - first), LANES):
             _fill_plane(x[image], channel, corner, sweep, patches, plane)
+            ahead = _step_after(number, channel, x.shape[4], patches)
             for tap in range(len(w)):
                 store(weights[tap], 0, load(w[tap], first + channel))
             for phase in range(len(offsets)):
@@ -179,6 +211,10 @@ def weigh_images(
                 length = min(patches.positions[2], lengths[2] - corner[2])
                 for a in range(min(patches.positions[0], lengths[0] - corner[0])):
                     for b in range(min(patches.positions[1], lengths[1] - corner[1])):
+                        part = Task((phase * deep + a) * high + b, len(offsets) * deep * high)
+                        if patches.fetches:
+                            _fetch(part, x, ahead, sweep.steps, patches.lowest, patches.plane)
+                            _fetch(part, y, ahead, sweep.strides, (0, 0, 0), written)
                         reads = plane[(a * step_z * height + b * step_y) * width :]
                         for turn in range(patches.turns):
                             own = weights[turn * each_turn :]
@@ -250,9 +286,13 @@ def add_gradient(
                         store(cotangents[count], 0, load(row[i], channel))
                         places[count] = (a * step_z * height + b * step_y) * width + i * step_x
                         count += 1
-            for turn in range(patches.turns):
-                # With the last turn undone.
-                for i in range(count if turn else 0):
-                    store(cotangents[i], 0, _turned(load(cotangents[i], 0), turn ^ (turn - 1)))
-                own = dw[turn * len(taps) :]
-                _add_products(plane, taps, cotangents, places[:count], own, first + channel)
+            ahead, runs = _step_after(number, channel, x.shape[4], patches), blocks(count, _RUN)
+            for run in range(runs):
+                if patches.fetches:
+                    _fetch(Task(run, runs), x, ahead, sweep.steps, patches.lowest, patches.plane)
+                    _fetch(Task(run, runs), g, ahead, sweep.strides, (0, 0, 0), patches.positions)
+                some, reads = cotangents[run * _RUN :], places[:count][run * _RUN :][:_RUN]
+                for turn in range(patches.turns):
+                    for i in range(len(reads) if turn else 0):  # This undoes the last turn too.
+                        store(some[i], 0, _turned(load(some[i], 0), turn ^ (turn - 1)))
+                    _add_products(plane, taps, some, reads, dw[turn * len(taps) :], first + channel)
