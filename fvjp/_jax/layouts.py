@@ -16,7 +16,7 @@ from fvjp._jax.jaxprs.reading import ENTRYWISE, avals
 
 Shapes = set[tuple[int, ...]]
 
-_IN_ANY_LAYOUT = ENTRYWISE | {"concatenate", "split", "slice", "pad"}
+_IN_ANY_LAYOUT = ENTRYWISE | {"concatenate", "split", "slice", "pad", "rev"}
 _NAMES_A_DIM = ("dimension", "axis")
 _HAS_AN_ENTRY_FOR_EACH_DIM = ("start_indices", "limit_indices", "strides", "padding_config")
 
@@ -38,9 +38,9 @@ class ChannelsLast(Interpreter):
     def equation(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         image = next((x.shape for x in args if x.shape in self.shapes), None)
         results = avals(eqn.outvars)
-        if image and eqn.primitive.name == "jit" and all(y.shape == image for y in results):
-            return self.run(eqn.params["jaxpr"], *args)
         rank = len(image or ())
+        if image and eqn.primitive.name == "jit" and all(y.ndim == rank for y in results):
+            return self.run(eqn.params["jaxpr"], *args)
         fits = rank and all(x.ndim in (0, rank) for x in (*args, *results))
         if not fits or eqn.primitive.name not in _IN_ANY_LAYOUT:
             return bind(eqn, args, eqn.params)
@@ -48,6 +48,8 @@ class ChannelsLast(Interpreter):
         for name, value in params.items():
             if name in _NAMES_A_DIM:
                 params[name] = order.index(value)
+            elif name == "dimensions":
+                params[name] = tuple(map(order.index, value))
             elif name in _HAS_AN_ENTRY_FOR_EACH_DIM and value:
                 params[name] = tuple(value[dim] for dim in order)
         found = bind(eqn, [channels_last(x) if x.ndim else x for x in args], params)

@@ -24,6 +24,7 @@ def network(weights, x):
     x = fvjp.mul(fvjp.relu6(fvjp.group_norm(x, 1)), fvjp.mean(x, (2, 3), keepdim=True))
     x = fvjp.cat([fvjp.hardswish(x), fvjp.tanh(fvjp.split(x, 2, 1)[1])], 1)
     x = fvjp.interpolate(fvjp.avg_pool2d(x, 2), (7, 13), mode="bilinear")
+    x = fvjp.pad(x, (2, 0, 1, 2), mode="reflect")
     return fvjp.conv2d(fvjp.pad(x, (1, 2, 0, 1)), weights[1])
 
 

@@ -8,12 +8,15 @@ from contextlib import contextmanager
 from unittest import mock
 
 import jax
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fvjp
 from fvjp._backends.native import recurrent
 from fvjp._backends.native.images.winograd import filters, tiling
+from fvjp._core import recomputing
 from fvjp._core.kernel import bodies_of
 from fvjp._jax import Target, primitive
 from fvjp._samples.linalg import pivoted
@@ -234,3 +237,47 @@ def test_the_loops_equal_their_formulas(family, dtype, data):
         with bodies_of(platform), mock.patch.object(primitive, "Target", laid_out), as_if_large():
             results.append(jax.jit(forward_and_backward(case, dtype))(case.arrays(dtype)))
     assert_agree(*results, TOLERANCES[dtype], repr(case))
+
+
+ACTIVATIONS = "relu", "relu6", "leaky_relu", "hardswish", "hardsigmoid", "silu", "gelu", "tanh"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@settings(max_examples=8)
+@given(
+    shape=st.tuples(FEW, EDGES, FEW, EDGES),
+    activation=st.sampled_from(ACTIVATIONS),
+    by_groups=FLAG,
+    is_pooled=FLAG,
+)
+def test_a_norm_and_its_activation_in_one_loop_equal_their_formulas(
+    dtype, shape, activation, by_groups, is_pooled
+):
+    batch, groups, inner, pixels = shape
+    rng, channels = np.random.default_rng(0), groups * inner
+    x, g = rng.standard_normal((2, batch, channels, pixels + 3)).astype(dtype)
+    gain, shift = rng.standard_normal((2, channels)).astype(dtype)
+
+    def loss(x, gain, shift, g):
+        if by_groups:
+            y = fvjp.group_norm(x, groups, gain, shift)
+        else:
+            y = fvjp.batch_norm(x, None, None, gain, shift, True)
+        y = getattr(fvjp, activation)(y)
+        return fvjp.sum(fvjp.mul(y, g)) + (fvjp.sum(fvjp.mean(y, 2)) if is_pooled else 0), y
+
+    def step(*args):
+        both = jax.value_and_grad(loss, (0, 1, 2, 3), has_aux=True)
+        (_, y), grads = recomputing.keeping_less(lambda: both(*args))
+        return y, grads
+
+    results = []
+    for platform in ("cpu", None):
+        with (
+            bodies_of(platform) as used,
+            mock.patch.object(primitive, "Target", in_a_network),
+            mock.patch.object(recomputing, "LEAST_SIZE", 1),
+        ):
+            results.append(jax.jit(step)(x, gain, shift, g))
+        assert ("evaluate_chain" in used) == (platform == "cpu" and activation != "tanh")
+    assert_agree(*results, TOLERANCES[dtype], activation)

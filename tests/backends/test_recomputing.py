@@ -35,10 +35,21 @@ def gated_mlp(ops, x, gate, up, gain):
     return ops.linear(y, up)
 
 
+def squeezed_block(ops, x, first, second, gain, shift):
+    def mixed(x):
+        return ops.conv2d(x, second, padding=1)
+
+    x = ops.silu(ops.batch_norm(ops.conv2d(x, first), None, None, gain, shift, training=True))
+    x = x * ops.sigmoid(x.mean((2, 3), keepdims=True))
+    x = x + ops.leaky_relu(ops.group_norm(mixed(x), 5), 0.2)
+    return mixed(ops.elu(ops.instance_norm(mixed(x), weight=gain, bias=shift)))
+
+
 # A channel with no gain and no shift is exactly 0, where each activation has its kink.
 GAIN, SHIFT = np.float32([[0, 1, 4, -2, 1], [0, 0, 3, 1, -1]])
 MODELS = {
     residual_block: (normal(4, 3, 7, 6), normal(5, 3, 3, 3), normal(5, 5, 3, 3), GAIN, SHIFT),
+    squeezed_block: (normal(4, 3, 7, 6), normal(5, 3, 3, 3), normal(5, 5, 3, 3), GAIN, SHIFT),
     gated_mlp: (normal(4, 7, 19), normal(19, 19) / 4, normal(19, 19) / 4, normal(19)),
 }
 
@@ -69,6 +80,7 @@ def test_the_gradients_are_pytorchs(model, platform):
         step, state = step_of(model, donate=True)
         state, _ = step(state, MODELS[model][0])
     assert "recalled" in used
+    assert ("evaluate_chain" in used) == (platform == "cpu" and model is not gated_mlp)
     assert_stepped_as_in_pytorch(model, state.params)
 
 
@@ -78,6 +90,20 @@ def test_a_sharded_batch_gives_them_too(axis_type):
     x = jax.device_put(MODELS[gated_mlp][0], NamedSharding(mesh, PartitionSpec("batch")))
     step, state = step_of(gated_mlp)
     assert_stepped_as_in_pytorch(gated_mlp, step(state, x)[0].params)
+
+
+@pytest.mark.skipif("cpu" not in PLATFORMS, reason="the loops are the CPU's")
+def test_xla_computes_no_activation_that_follows_a_norm():
+    def loss(weights, x):
+        x = fvjp.batch_norm(fvjp.conv2d(x, weights[0]), None, None, GAIN, SHIFT, training=True)
+        return fvjp.conv2d(fvjp.hardswish(x), weights[1]).sum()
+
+    x, *weights, _, _ = MODELS[residual_block]
+    state = fvjp.TrainState.create(weights, optimizer := optax.sgd(1.0))
+    with bodies_of("cpu"):
+        text = fvjp.train_step(loss, optimizer).lower(state, x).compile().as_text()
+    assert "fvjp__column_gradient" in text
+    assert " select(" not in text
 
 
 def test_a_mapped_step_gives_them_too():

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from fvjp._core.kernel import Kernel
-from fvjp._jax import everywhere
+from fvjp._core.kernel import Kernel, shapes_channels_last
+from fvjp._jax import channels_first, channels_last, everywhere, fill, pick
 
 _SHORTCUT_SIZE = 1 << 15
 """Below this many elements a pass costs microseconds, and a second formula only compile time."""
@@ -76,7 +75,14 @@ def shortcut(
         @kernel.implement("cpu", min_size=_SHORTCUT_SIZE, shards=True)
         def _(*args: Any, **static: Any) -> Any:
             holds, finish = quick(*args, **static)
-            careful = partial(otherwise or kernel.formula, *args, **static)
+            # Images enter the branch in the layout that they have, or XLA would copy them.
+            are_images = [x.shape in shapes_channels_last() for x in args]
+            images = [*map(channels_last, pick(args, are_images))]
+
+            def careful() -> Any:
+                turned = map(channels_first, jax.lax.optimization_barrier(images))
+                return (otherwise or kernel.formula)(*fill(args, are_images, turned), **static)
+
             return jax.lax.cond(everywhere(holds), finish, careful)
 
         return quick

@@ -32,7 +32,7 @@ def _(
     kept: Array, g: Array | None, operands: Sequence[Array], *, jaxpr: ClosedJaxpr, use: Use
 ) -> Any:
     is_an_image = use != "fused" and kept.shape in shapes_channels_last()
-    loops = loops_in("images.recipes") if is_an_image else None
+    loops = loops_in("images.recipes") if is_an_image and are_native(kept) else None
     if loops and (found := loops.from_recipe(kept, g, operands, jaxpr)) is not None:
         return found, g
     if g is None:

@@ -74,6 +74,7 @@ def run_chained(
             readers[var].add(last)
 
     known = dict(zip(jaxpr.constvars, closed.consts))
+    makers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
     for last, eqns in sorted(chains.items()):
         if len(eqns) == 1:
             _run(eqns, known)
@@ -81,7 +82,9 @@ def run_chained(
         read = dict.fromkeys(var for eqn in eqns for var in variables(eqn.invars))
         inputs = [var for var in read if var in known]
         operands = [known[var] for var in inputs]
-        spent = tuple(place for place, var in enumerate(inputs) if readers[var] == {last})
+        # A sum's backward gives one array to both operands, under two names.
+        own = [var for var in inputs if var in makers and not is_entrywise(makers[var])]
+        spent = tuple(inputs.index(var) for var in own if readers[var] == {last})
         traced = jax.make_jaxpr(partial(_results, eqns, inputs))(*operands)
         with as_written(eqns[-1]):
             found = evaluate(operands, jaxpr=traced, end=ends[last], spent=spent)

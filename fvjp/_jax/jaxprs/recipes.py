@@ -157,7 +157,7 @@ def run_recalling(closed: ClosedJaxpr, values: int, recall: Recall, least_size: 
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, Literal) else known[atom]
 
-    def by_recipe(recipe: _Recipe, kept: Array, g: Array | None, use: str) -> tuple[Array, Any]:
+    def by_recipe(recipe: _Recipe, kept: Any, g: Array | None, use: str) -> tuple[Array, Any]:
         given = [known[x.var] for x in recipe.operands]
         return recall(kept, g, given, jaxpr=jax.make_jaxpr(recipe.evaluate)(*given), use=use)
 

@@ -100,7 +100,7 @@ class _RowWriter(Writer):
 
 
 class Entries:
-    """An image or a term, as the `texts` of two functions for loops, and their `operands`.
+    """An image or a term, as the `texts` of two functions for loops, and their operands.
 
     `entry(operands, columns(operands, n, example, i), n, r, i)` is the vector at column `i` of row
     `r`, which counts the pixels of the whole batch. `example` matters only if `reads_examples`.
@@ -111,12 +111,12 @@ class Entries:
         result = writer.vector(x)
         entry = _ENTRY.format(statements="; ".join(writer.statements), result=result)
         self.texts = _COLUMNS.format(loads="".join(writer.columns)), entry
-        self.operands, self.reads_examples = tuple(writer.operands), writer.reads_examples
+        self._operands, self.reads_examples = tuple(writer.operands), writer.reads_examples
         self._shape = image.batch * image.pixels, image.channels
 
-    def and_result(self, dtype: DType) -> tuple[Any, ...]:
+    def operands(self, dtype: DType) -> tuple[Any, ...]:
         """The operands, with a result as the first. It takes a `spent` image's place if it can."""
-        old, *others = self.operands
+        old, *others = self._operands
         return Result(self._shape, dtype) if old is None else Overwritten(
             old.shape, dtype, old
         ), *others
@@ -163,7 +163,7 @@ def _loop_of(*texts: str) -> Any:
 def computed(term: Term, image: Image, after: Sequence[Array] = ()) -> Array:
     """The term's array, from a loop that waits for the images `after`."""
     entries, rows = Entries(term, image), image.batch * image.pixels
-    operands, tasks = entries.and_result(term.aval.dtype), tasks_for(image.size, rows)
+    operands, tasks = entries.operands(term.aval.dtype), tasks_for(image.size, rows)
     pixels = image.pixels if entries.reads_examples else rows
     y = _loop_of(*entries.texts)(operands, pixels, tasks=tasks, after=as_they_lie(after))
     return image.from_rows(y, term.aval.shape)

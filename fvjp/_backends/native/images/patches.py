@@ -68,7 +68,8 @@ def patches_of(sweep: Sweep, turns: int, fetches: bool) -> Patches:
         (n - 1) * step + high - low + 1
         for n, step, low, high in zip(reach, sweep.steps, *sweep.reach)
     ]
-    return Patches(*map(tuple, (positions, across, plane, sweep.reach[0])), turns, fetches)  # type: ignore[arg-type]
+    boxes: Any = map(tuple, (positions, across, plane, sweep.reach[0]))
+    return Patches._make([*boxes, turns, fetches])
 
 
 @compiled

@@ -28,11 +28,11 @@ class _OverImages(Deferring):
         return all(self.image.describes(x.aval.shape) for x in atoms)
 
     def other(self, eqn: Any, args: list[Any]) -> Sequence[Any]:
+        if all(x.aval.size != self.image.size for x in (*eqn.invars, *eqn.outvars)):
+            return super().other(eqn, args)
         if inner := called_by(eqn, args):
             return self.run(inner[0], *inner[1])
-        if any(x.aval.size == self.image.size for x in (*eqn.invars, *eqn.outvars)):
-            raise _NoExpression
-        return super().other(eqn, args)
+        raise _NoExpression
 
 
 class _UpToANorm(_OverImages):
@@ -58,7 +58,7 @@ def from_recipe(
     kept: Array, g: Array | None, operands: Sequence[Array], recipe: ClosedJaxpr
 ) -> Any:
     """`kept`, computed in one loop that waits for `g`, if a loop can."""
-    image = Image(*kept.shape[:2], kept.shape[2:])
+    image = Image(len(kept), kept.shape[1], kept.shape[2:])
     try:
         (term,) = _OverImages(image).run(recipe, *operands)
     except _NoExpression:

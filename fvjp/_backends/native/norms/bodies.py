@@ -1,7 +1,7 @@
 """Which of the three cases a norm is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -67,6 +67,7 @@ def standardize_backward(
     spent: Sequence[Array] = (),
 ) -> Any:
     """For columns, `g` may be a `Term`, and `dx` may overwrite one of its `spent` sources."""
+    sums: Iterable[Array]
     flat = Statistics(*(each.ravel() for each in found))._replace(var=found.scale.ravel())
     if channels := columns_of(x.shape, dims, affine_shape, centre):
         gain = _or_constant(weight, 1, x, (channels.groups, channels.inner))

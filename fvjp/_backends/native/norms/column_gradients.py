@@ -4,6 +4,7 @@ The cotangent may be a term, such as an activation's backward. Both passes then 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -21,6 +22,7 @@ from fvjp._backends.native.norms.channels import Channels
 from fvjp._backends.native.runtime import (
     LANES,
     Buffer,
+    Overwritten,
     Result,
     Task,
     Vector,
@@ -143,10 +145,16 @@ def backward(
     runs = image.batch if entries.reads_examples else examples
     pixels = len(rows) // runs
     count = tasks_for(pixels * n, pixels, MOST_PARTS)
-    parts = products(entries.operands, rows, found, Result((runs, count, 2, n)), tasks=runs * count)
+    parts, (first, *others) = Result((runs, count, 2, n)), entries.operands(dtype)
+    if isinstance(first, Overwritten):
+        # It passes through this loop too, or XLA would compute it for each loop apart.
+        old, parts = products((first, *others), rows, found, parts, tasks=runs * count)
+        first = replace(first, old=old)
+    else:
+        parts = products((None, *others), rows, found, parts, tasks=runs * count)
     results = (Result((n,)),) * 2, (Result((examples, n)),) * 2
     parts, size = parts.reshape(examples, -1, 2, n), len(rows) // examples * channels.inner
     *sums, along, mean = _column_means(parts, gain, *results, size, tasks=1)
-    operands, tasks = entries.and_result(dtype), tasks_for(image.size, len(rows))
+    operands, tasks = (first, *others), tasks_for(image.size, len(rows))
     dx = gradient(operands, rows, found, gain.ravel(), (along, mean), pixels, tasks=tasks)
     return image.from_rows(dx, x.shape), sums
