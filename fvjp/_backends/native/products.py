@@ -118,7 +118,7 @@ def block_of(task: Task, plan: Plan, m: int, n: int) -> tuple[int, int, int, int
     return batch, part, top, column, min(plan.rows, m - top), min(plan.columns, n - column)
 
 
-@native(a="batch_or_1 a_rows a_columns", b="batch b_rows b_columns", bias="n", c="parts batch m n")
+@native(a="batch_or_1 a_rows a_columns", b="batch b_rows b_columns", c="parts batch m n")
 def _multiply(
     task: Task,
     a: Buffer,
@@ -131,7 +131,7 @@ def _multiply(
     plan: Plan,
     adds: bool,
 ) -> None:
-    """With `adds`, the product is added to what `c` holds."""
+    """With `adds`, the product is added to what `c` holds. An empty `bias` reads as zeros."""
     _, _, m, n = c.shape
     k = a.shape[2] if plan.left_by_rows else a.shape[1]
     batch, part, top, column, height, width = block_of(task, plan, m, n)
@@ -196,7 +196,7 @@ def multiply(
     found = _multiply(
         a,
         b,
-        jnp.zeros(n, a.dtype) if bias is None or is_split or adds else bias,
+        Scratch((0,), a.dtype) if bias is None or is_split or adds else bias,
         Overwritten(shape, dtype, bias)
         if adds
         else Result(shape, np.float32 if is_split else dtype),

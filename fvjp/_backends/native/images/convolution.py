@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fvjp._backends.native.functions import copy
+from fvjp._backends.native.functions import copy, fill
 from fvjp._backends.native.images import depthwise, winograd
 from fvjp._backends.native.images.filter_gradient import filter_gradient as dense_filter_gradient
 from fvjp._backends.native.images.filters import packed
@@ -73,6 +73,7 @@ def _convolve(
     positions: int,
     panels_at_once: int,
 ) -> None:
+    fill(zeros, 0.0)
     groups, count, _, depth, _ = panels.shape
     batch = len(y) // (sweep.target[0] * sweep.target[1] * sweep.target[2])
     outputs, runs = y.shape[1] // groups, blocks(groups * count, panels_at_once)
@@ -112,7 +113,7 @@ def _apply(x: Array, panels: Array, sweep: Sweep, outputs: int, dtype: DType) ->
         at_once = 1
     return _convolve(
         x.reshape(-1, x.shape[-1]),
-        jnp.zeros(depth * numbers_per_word(x.dtype), x.dtype),
+        Scratch((depth * numbers_per_word(x.dtype),), x.dtype),
         panels,
         Result((batch * math.prod(sweep.target), outputs), dtype),
         sweep,
