@@ -58,15 +58,9 @@ def expression_for(eqn: Any) -> str | None:
     if name == "select_n":
         return "where({0}, {2}, {1})" if len(given) == 3 and dtype != np.bool else None
     if name == "convert_element_type":
-        if bool in (dtype, *given):
-            return (
-                "{0}"
-                if dtype == given[0]
-                else "{0} != 0"
-                if dtype == np.bool
-                else "where({0}, 1, 0)"
-            )
-        text = "{0}"
+        if given == [np.bool]:
+            return "{0}" if dtype == np.bool else "where({0}, 1, 0)"
+        text = "{0} != 0" if dtype == np.bool else "{0}"
     elif bool in given:
         return _LOGIC.get(name)
     elif name in _ARITHMETIC and eqn.params.get("y", 2) == 2:

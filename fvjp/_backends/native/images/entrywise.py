@@ -77,6 +77,7 @@ class _RowWriter(Writer):
     reads_examples: bool = False
 
     def loaded(self, x: Array, reader: Term | None) -> str:
+        """An array that varies from pixel to pixel is read by rows, and any other by columns."""
         shape, image = reader.aval.shape if reader else x.shape, self.image
         if image.describes(x.shape):
             shape = x.shape
@@ -117,9 +118,8 @@ class Entries:
     def operands(self, dtype: DType) -> tuple[Any, ...]:
         """The operands, with a result as the first. It takes a `spent` image's place if it can."""
         old, *others = self._operands
-        return Result(self._shape, dtype) if old is None else Overwritten(
-            old.shape, dtype, old
-        ), *others
+        result = Result(self._shape, dtype) if old is None else Overwritten(old.shape, dtype, old)
+        return result, *others
 
 
 @cache

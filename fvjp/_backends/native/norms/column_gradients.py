@@ -136,12 +136,14 @@ def backward(
     channels: Channels,
     spent: Sequence[Array],
 ) -> tuple[Array, Sequence[Array]]:
+    """The gradient of `x`, and those of the gain and the shift."""
     image, dtype = channels.image, (g.aval if isinstance(g, Term) else g).dtype
     entries = Entries(g, image, [y for y in spent if y.dtype == dtype])
     products, gradient = _loops_for(*entries.texts)
     rows, n = image.as_rows(x), image.channels
     found = Statistics(*(channels.per_column(each)[:, 0] for each in found))
     examples = len(found.scale)
+    # A task stays within one run of rows, over which every column's own values are the same.
     runs = image.batch if entries.reads_examples else examples
     pixels = len(rows) // runs
     count = tasks_for(pixels * n, pixels, MOST_PARTS)
