@@ -36,6 +36,7 @@ from fvjp._backends.native.runtime import (
     as_words,
     blocks,
     compiled,
+    floats,
     load,
     native,
     per_word,
@@ -131,7 +132,7 @@ def _multiply(
     plan: Plan,
     adds: bool,
 ) -> None:
-    """With `adds`, the product is added to what `c` holds. An empty `bias` reads as zeros."""
+    """With `adds`, the product is added to what `c` holds. `bias` may be empty."""
     _, _, m, n = c.shape
     k = a.shape[2] if plan.left_by_rows else a.shape[1]
     batch, part, top, column, height, width = block_of(task, plan, m, n)
@@ -167,7 +168,8 @@ def _multiply(
                     multiply_columns(tiles, j, width - j, run == first, left, i, panel)
             for row in range(len(targets) if run == last - 1 else 0):
                 for j in range(0, width, LANES):
-                    before = load(targets[row], column + j) if adds else load(bias, column + j)
+                    before = load(bias, column + j) if len(bias) else floats(0)
+                    before = load(targets[row], column + j) if adds else before
                     store(targets[row], column + j, load(tiles[row], j) + before)
 
 
