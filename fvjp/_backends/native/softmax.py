@@ -62,10 +62,10 @@ def _softmax(task: Task, x: Buffer, y: Buffer, terms: Buffer) -> None:
                 term = exp(load(row, i, -math.inf) - top)
                 store(terms, i, term)
                 fetch_next(row, i)
-                fetch_next(y[r], i)
                 sums += term
             whole += total(sums)
         for i in range(0, n, LANES):
+            fetch_next(y[r], i)
             store(y[r], i, load(terms, i) * (1 / whole))
 
 
@@ -76,12 +76,15 @@ def softmax_forward(x: Array, *, dims: Shape) -> Any:
 
 
 @compiled
-def mean_under(p: Buffer, g: Buffer, centre: Any) -> np.float32:
-    """`Σ p·(g − centre)`."""
+def mean_under(p: Buffer, g: Buffer, centre: Any, fetched: Buffer = None) -> np.float32:
+    """`Σ p·(g − centre)`. The row after `fetched` comes from memory meanwhile."""
     whole = 0.0
     for start in range(0, len(p), RUN):
         even = odd = floats(0)
         for i in range(start, min(start + RUN, len(p)), 2 * LANES):
+            if fetched is not None:
+                fetch_next(fetched, i)
+                fetch_next(fetched, i + LANES)
             even += (load(g, i, centre) - centre) * load(p, i)
             odd += (load(g, i + LANES, centre) - centre) * load(p, i + LANES)
         whole += total(even + odd)
@@ -91,11 +94,9 @@ def mean_under(p: Buffer, g: Buffer, centre: Any) -> np.float32:
 @native(g="rows n", y="rows n", dx="rows n")
 def _softmax_backward(task: Task, g: Buffer, y: Buffer, dx: Buffer) -> None:
     for r in range(*share(task, len(g))):
-        mean = mean_under(y[r], g[r], 0.0)
-        rest = mean_under(y[r], g[r], mean)
+        mean = mean_under(y[r], g[r], 0.0, g[r])
+        rest = mean_under(y[r], g[r], mean, y[r])
         for i in range(0, g.shape[1], LANES):
-            fetch_next(g[r], i)
-            fetch_next(y[r], i)
             fetch_next(dx[r], i)
             store(dx[r], i, load(y[r], i) * ((load(g[r], i) - mean) - rest))
 
@@ -165,6 +166,7 @@ def _log_softmax_backward(task: Task, g: Buffer, y: Buffer, dx: Buffer) -> None:
         for start in range(0, n, RUN):
             of_others = of_likely = floats(0)
             for i in range(start, min(start + RUN, n), LANES):
+                fetch_next(g[r], i)
                 log_p, each = load(y[r], i, -math.inf), load(g[r], i)
                 of_others += where(log_p > LOG_LIKELY, 0, each)
                 of_likely += where(log_p > LOG_LIKELY, each, 0)
@@ -173,7 +175,6 @@ def _log_softmax_backward(task: Task, g: Buffer, y: Buffer, dx: Buffer) -> None:
         whole = others + likely
         at_peak = -math.expm1(highest(peak)) * whole - others
         for i in range(0, n, LANES):
-            fetch_next(g[r], i)
             fetch_next(y[r], i)
             fetch_next(dx[r], i)
             log_p = load(y[r], i)

@@ -102,7 +102,7 @@ def _pixels(x: Array, sizes: Triple) -> Array:
 
 
 def _tasks(x: Array, patches: Patches) -> int:
-    return tasks_for(4 * patches.turns * x.size, len(x) * math.prod(patches.across))
+    return tasks_for(4 * len(patches.turns) * x.size, len(x) * math.prod(patches.across))
 
 
 def takes(w_shape: Shape, groups: int) -> bool:

@@ -50,13 +50,13 @@ class Patches(NamedTuple):
     across: Triple
     plane: Triple
     lowest: Triple
-    turns: int
-    """The channels of a group: one of `GROUP_SIZES`."""
+    turns: tuple[int, ...]
+    """One for each channel of a group. As a tuple's length, their number is a loop's constant."""
     fetches: bool
     """Whether the images are too large to be in a cache, so that they are fetched ahead."""
 
 
-def patches_of(sweep: Sweep, turns: int, fetches: bool) -> Patches:
+def patches_of(sweep: Sweep, group_size: int, fetches: bool) -> Patches:
     lengths = [-(-size // stride) for size, stride in zip(sweep.target, sweep.strides)]
     positions, room = list(lengths), max(_PATCH // math.prod(sweep.steps), AT_ONCE)
     for dim, most in (2, 64 if lengths[1] > 1 else room), (1, room), (0, room):
@@ -69,7 +69,7 @@ def patches_of(sweep: Sweep, turns: int, fetches: bool) -> Patches:
         for n, step, low, high in zip(reach, sweep.steps, *sweep.reach)
     ]
     boxes: Any = map(tuple, (positions, across, plane, sweep.reach[0]))
-    return Patches._make([*boxes, turns, fetches])
+    return Patches._make([*boxes, tuple(range(group_size)), fetches])
 
 
 @compiled
@@ -197,7 +197,7 @@ def weigh_images(
     _find_offsets(sweep, patches, offsets)
     deep, high, wide = patches.positions
     written = deep * sweep.strides[0], high * sweep.strides[1], wide * sweep.strides[2]
-    each_turn = len(w) // patches.turns
+    each_turn = len(w) // len(patches.turns)
     count = len(x) * patches.across[0] * patches.across[1] * patches.across[2]
     for number in range(*share(task, count)):
         image, corner = _corner(number, patches)
@@ -217,7 +217,7 @@ def weigh_images(
                             _fetch(part, x, ahead, sweep.steps, patches.lowest, patches.plane)
                             _fetch(part, y, ahead, sweep.strides, (0, 0, 0), written)
                         reads = plane[(a * step_z * height + b * step_y) * width :]
-                        for turn in range(patches.turns):
+                        for turn in range(len(patches.turns)):
                             own = weights[turn * each_turn :]
                             for i in range(0, length, AT_ONCE):
                                 _weigh(
@@ -287,13 +287,14 @@ def add_gradient(
                         store(cotangents[count], 0, load(row[i], channel))
                         places[count] = (a * step_z * height + b * step_y) * width + i * step_x
                         count += 1
-            ahead, runs = _step_after(number, channel, x.shape[4], patches), blocks(count, _RUN)
+            length = _RUN if patches.fetches else count
+            ahead, runs = _step_after(number, channel, x.shape[4], patches), blocks(count, length)
             for run in range(runs):
                 if patches.fetches:
                     _fetch(Task(run, runs), x, ahead, sweep.steps, patches.lowest, patches.plane)
                     _fetch(Task(run, runs), g, ahead, sweep.strides, (0, 0, 0), patches.positions)
-                some, reads = cotangents[run * _RUN :], places[:count][run * _RUN :][:_RUN]
-                for turn in range(patches.turns):
+                some, reads = cotangents[run * length :], places[:count][run * length :][:length]
+                for turn in range(len(patches.turns)):
                     for i in range(len(reads) if turn else 0):  # This undoes the last turn too.
                         store(some[i], 0, _turned(load(some[i], 0), turn ^ (turn - 1)))
                     _add_products(plane, taps, some, reads, dw[turn * len(taps) :], first + channel)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from fvjp._backends.native.functions import copy, fill
 from fvjp._backends.native.images.planes import (
     are_planes,
     first_plane,
@@ -42,7 +43,6 @@ from fvjp._backends.native.runtime import (
     tasks_for,
     where,
 )
-from fvjp._core import Shape
 from fvjp._jax import channels_last
 from fvjp._ops.spatial.windows import Window, counts, sizes
 
@@ -82,7 +82,7 @@ def _pool_pixels(
                 store(places[targets[i]], c, place)
 
 
-@compiled
+@native(g="positions channels", places="positions channels", dx="pixels channels")
 def _unpool_pixels(
     task: Task, g: Buffer, places: Buffer, dx: Buffer, sweep: Sweep, table: Buffer, batch: int
 ) -> None:
@@ -92,8 +92,7 @@ def _unpool_pixels(
             targets, reads = locate(sweep, phase, batch, block * _POSITIONS, _POSITIONS, table)
             taps = sweep.taps[phase, 3]
             for i in range(len(targets)):
-                if batch > 1:
-                    prefetch(dx, (targets[i] + _AHEAD) * dx.shape[1], dx.shape[1])
+                prefetch(dx, (targets[i] + _AHEAD) * dx.shape[1], dx.shape[1])
                 for c in range(0, dx.shape[1], LANES):
                     whole = floats(0)
                     for t in range(len(reads)):
@@ -106,9 +105,6 @@ def _unpool_pixels(
 
 _max_pool = native(x="pixels channels", y="positions channels", places="positions channels")(
     _pool_pixels
-)
-_unpool = native(g="positions channels", places="positions channels", dx="pixels channels")(
-    _unpool_pixels
 )
 
 
@@ -124,22 +120,28 @@ def _max_pool_planes(
         to_planes(rooms[2], places, image, channel)
 
 
-@native(g="batch channels positions", places="batch channels positions", dx="batch channels pixels")
+@native(g="planes a b c", places="planes a b c", dx="planes pixels", sums="pixels")
 def _unpool_planes(
-    task: Task, g: Buffer, places: Buffer, dx: Buffer, sweep: Sweep, table: Buffer, rooms: Any
+    task: Task, g: Buffer, places: Buffer, dx: Buffer, sweep: Sweep, offsets: Buffer, sums: Buffer
 ) -> None:
-    for number in share_of_planes(task, g, rooms[0]):
-        image, channel = first_plane(number, g, rooms[0])
-        to_pixels(g, image, channel, rooms[1])
-        to_pixels(places, image, channel, rooms[2])
-        _unpool_pixels(Task(0, 1), rooms[1], rooms[2], rooms[0], sweep, table, 1)
-        to_planes(rooms[0], dx, image, channel)
-
-
-def _rooms(whole: Shape, pooled: Shape) -> tuple[tuple[Scratch, ...], int]:
-    """For the images, the maxima and their places."""
-    rooms, tasks = rooms_for(whole, pooled)
-    return (*rooms, Scratch(rooms[1].shape, np.int32)), tasks
+    """Each window adds to its winner, an entry at a time. That costs less than transposing."""
+    (_, height, width), (step_z, step_y, step_x), taps = sweep.source, sweep.steps, sweep.taps[0]
+    for tap in range(len(offsets)):
+        offsets[tap] = (taps[0, tap] * height + taps[1, tap]) * width + taps[2, tap]
+    _, depth, lines, count = g.shape
+    for plane in range(*share(task, len(g))):
+        fill(sums, 0.0)
+        for line in range(depth * lines):
+            z, y = divmod(line, lines)
+            cotangents, winners = g[plane, z, y], places[plane, z, y]
+            first, last = share(Task(line, depth * lines), len(sums))
+            prefetch(dx[plane], first, last - first)
+            start = (z * step_z * height + y * step_y) * width
+            for x in range(count):
+                pixel = start + x * step_x + offsets[min(np.uint32(winners[x]), len(offsets) - 1)]
+                if 0 <= pixel < len(sums):
+                    sums[pixel] += cotangents[x]
+        copy(sums, dx[plane])
 
 
 def _pixels(x: Array) -> Array:
@@ -154,7 +156,8 @@ def max_pool_forward(x: Array, *, window: Window) -> Any:
     table, dtypes = table_for(sweep, _POSITIONS), (x.dtype, np.int8)
     if are_planes(x.shape):
         results = [Result((batch, channels, positions), dtype) for dtype in dtypes]
-        rooms, tasks = _rooms(x.shape, shape)
+        rooms, tasks = rooms_for(x.shape, shape)
+        rooms = *rooms, Scratch(rooms[1].shape, np.int32)
         found = _max_pool_planes(flat_planes(x), *results, sweep, table, rooms, tasks=tasks)
         return [y.reshape(shape) for y in found]
     results = [Result((batch * positions, channels), dtype) for dtype in dtypes]
@@ -167,13 +170,16 @@ def unpool(g: Array, place: Array, *, window: Window) -> Any:
     if not is_addressable(len(g), window):
         return NotImplemented
     (batch, channels, *_), pixels = g.shape, math.prod(sizes(window))
-    sweep, shape = sweep_of(window, transposed=True), (batch, channels, *sizes(window))
-    table = table_for(sweep, _POSITIONS)
+    shape = batch, channels, *sizes(window)
     if are_planes(shape):
-        dx, (rooms, tasks) = Result((batch, channels, pixels), g.dtype), _rooms(shape, g.shape)
-        found = _unpool_planes(*map(flat_planes, (g, place)), dx, sweep, table, rooms, tasks=tasks)
-        return found.reshape(shape)
+        sweep, planes = sweep_of(window), batch * channels
+        windows = [x.reshape(planes, *sweep.target) for x in (g, place)]
+        rooms = Scratch(sweep.taps.shape[2:], np.int32), Scratch((pixels,))
+        dx, tasks = Result((planes, pixels), g.dtype), tasks_for(planes * pixels, planes)
+        return _unpool_planes(*windows, dx, sweep, *rooms, tasks=tasks).reshape(shape)
+    sweep = sweep_of(window, transposed=True)
+    table = table_for(sweep, _POSITIONS)
     dx = Result((batch * pixels, channels), g.dtype)
     tasks = tasks_for(math.prod(shape), -(-batch * positions_in(sweep) // _POSITIONS))
-    found = _unpool(_pixels(g), _pixels(place), dx, sweep, table, batch, tasks=tasks)
+    found = _unpool_pixels(_pixels(g), _pixels(place), dx, sweep, table, batch, tasks=tasks)
     return from_pixels(found, shape)
