@@ -184,9 +184,9 @@ def _mix_channels(x: Array, w: Array, is_transposed: bool, shape: Shape) -> Arra
     """A pointwise convolution is one matrix product in either layout."""
     matrix = w.reshape(1, len(w), -1)
     if are_planes(x.shape, shape):
-        return multiply(matrix, flat_planes(x), None, not is_transposed, True, x.dtype).reshape(
-            shape
-        )
+        # Turned once, or each image's product would pack the weights anew.
+        left = transposed(matrix) if is_transposed else matrix
+        return multiply(left, flat_planes(x), None, True, True, x.dtype).reshape(shape)
     return from_pixels(multiply(_matrix(x), matrix, None, True, is_transposed, x.dtype), shape)
 
 
@@ -257,8 +257,8 @@ def filter_gradient(x: Array, g: Array, *, window: Window, groups: int) -> Any:
             dw = winograd.filter_gradient(*operands)
         else:
             dw = dense_filter_gradient(*operands, groups)
-    elif are_planes(x.shape, g.shape) and math.prod(x.shape[2:]) >= min(shape[:2]):
-        # Each image's own gradient is then no larger than an operand.
+    elif are_planes(x.shape, g.shape) and 2 * math.prod(x.shape[2:]) >= min(shape[:2]):
+        # Each image's own gradient then costs less than transposing the operands.
         each = multiply(flat_planes(g), flat_planes(x), None, True, False, np.float32)
         dw = added_up(each, g.dtype)
     else:
