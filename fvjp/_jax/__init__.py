@@ -1,5 +1,6 @@
 """All that leans on JAX's internals or on its version."""
 
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from fvjp._jax.closures import closure_converted
@@ -42,6 +43,7 @@ __all__ = [
     "Flat",
     "Marks",
     "Place",
+    "ShapedArray",
     "Sparse",
     "Target",
     "Traced",

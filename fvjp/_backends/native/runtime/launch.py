@@ -18,7 +18,7 @@ from fvjp._backends.native.runtime.compiler import target_of
 from fvjp._backends.native.runtime.machine import CACHE_LINE
 from fvjp._backends.native.runtime.primitives import compiled
 from fvjp._core import DType, Shape
-from fvjp._jax import BatchDims, Call, pick, vary_together
+from fvjp._jax import BatchDims, Call, ShapedArray, pick, vary_together
 
 THREADS = os.cpu_count() or 1
 """Sizes scratch memory. No result depends on it, so that the bits are the same on any number."""
@@ -189,7 +189,7 @@ class _Launch(Call):
     @property
     def result_avals(self) -> list[Any]:  # type: ignore[override]
         kept = [x for x in self._outputs if x.role is not Scratch]
-        return [jax.core.ShapedArray((*self.lead, *x.outer_shape), x.dtype) for x in kept]
+        return [ShapedArray((*self.lead, *x.outer_shape), x.dtype) for x in kept]
 
     def plain(self, *operands: Array) -> list[Array]:
         examples = math.prod(self.lead)
