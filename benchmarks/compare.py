@@ -36,9 +36,7 @@ def measure(job: Job, settings: Settings) -> Row:
     if case.peak_memory:
         row["peak"] = dict.fromkeys(names)  # For the command to fill in, from other processes.
     calls = {name: run.call for name, run in runs.items() if run.call}
-    # A virtual machine hands pages that stay free back to its host, which no training loop lets it.
-    least_calls = 2 if job.allocator == "default" else 1
-    row["seconds"] = _timed(partial(in_turns, calls, settings.turns, least_calls), settings)
+    row["seconds"] = _timed(partial(in_turns, calls, settings.turns), settings)
     if workload.flops or workload.elements_moved:
         rates = _rates(job.dtype, settings)
         moved = workload.elements_moved * jnp.dtype(job.dtype).itemsize

@@ -14,7 +14,7 @@ _MOST_NAPS = 75
 
 
 def in_turns(
-    calls: Mapping[str, Callable[[], object]], turns: int | None = None, least_calls: int = 1
+    calls: Mapping[str, Callable[[], object]], turns: int | None = None
 ) -> dict[str, float]:
     """The median seconds of each call. Each must be warm, and return only when its work is done."""
     names = list(calls)
@@ -26,14 +26,14 @@ def in_turns(
         first = turn % len(names)
         for name in names[first:] + names[:first]:
             _wait_for_idle_threads()
-            seconds[name].append(_one_turn(calls[name], least_calls))
+            seconds[name].append(_one_turn(calls[name]))
     return {name: statistics.median(each) for name, each in seconds.items()}
 
 
-def _one_turn(call: Callable[[], object], least_calls: int) -> float:
+def _one_turn(call: Callable[[], object]) -> float:
     seconds: list[float] = []
     end = time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < end or len(seconds) < least_calls:
+    while (start := time.perf_counter()) < end:
         call()
         seconds.append(time.perf_counter() - start)
     # The first call wakes the threads and fills the cache, so it counts only if it is alone.
